@@ -1,0 +1,23 @@
+"""Make a language model reason in fewer steps, and more accurately."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tersely.errors import InputError
+
+if TYPE_CHECKING:
+    from tersely.api.eval import eval
+    from tersely.api.grade import grade
+    from tersely.api.report import report
+    from tersely.api.solve import solve
+    from tersely.api.traces import traces
+    from tersely.api.train import train
+
+__all__ = ["InputError", "eval", "grade", "report", "solve", "traces", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Load a command's function on first use, which keeps `import tersely` and `--help` instant."""
+    if name in __all__:
+        return getattr(import_module(f"tersely.api.{name}"), name)
+    raise AttributeError(f"module 'tersely' has no attribute {name!r}")

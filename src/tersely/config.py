@@ -1,0 +1,70 @@
+"""The base of every settings object, and the parsing of KEY=VALUE overrides."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+from urllib.parse import unquote
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from tersely.errors import InputError, quote
+
+
+class Config(BaseModel):
+    """Immutable, validated settings in which an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return values
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any], source: str) -> Self:
+        """Validate `values`, blaming `source` for any mistake."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"{source}: {explain(error)}") from None
+
+
+def explain(error: ValidationError) -> str:
+    """The first thing that is wrong, and where."""
+    first = error.errors()[0]
+    where = ".".join(map(str, first["loc"]))
+    message = first["msg"].removeprefix("Value error, ")
+    return f"{where}: {message}" if where else message
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a name that is not among `known`."""
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+    return f"unknown {kind} {quote(name)}; {hint}"
+
+
+def assignments(pairs: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE pairs. A value is TOML where it can be, and otherwise text."""
+    values = {}
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not (key and equals):
+            raise InputError(f"{quote(pair)} is not a setting; write KEY=VALUE")
+        try:
+            values[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key] = text
+    return values
+
+
+def read_spec(spec: str) -> dict[str, Any]:
+    """Read `name:key=value,key=value` into a table that has the name under "name"."""
+    name, _, settings = spec.partition(":")
+    pairs = [unquote(pair) for pair in settings.split(",") if pair.strip()]
+    return {**assignments(pairs), "name": name.strip().lower()}

@@ -1,0 +1,19 @@
+"""The errors that tersely raises on purpose."""
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and the remedy."""
+
+
+class RuleError(ValueError):
+    """A state, move or answer breaks a task's rules. The message says which."""
+
+
+class SolverLimit(InputError):
+    """A solver used up its search budget, so the problem may or may not have a solution."""
+
+
+def quote(text: object, limit: int = 60) -> str:
+    """Show someone's text inside a message, on one line and at a readable length."""
+    text = str(text)
+    return repr(text if len(text) <= limit else text[:limit] + "...")

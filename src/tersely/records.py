@@ -1,0 +1,190 @@
+"""The shared vocabulary: what a model produced, what was read from it, and what is stored."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from pydantic import BaseModel
+
+State = TypeVar("State", bound=Hashable)
+Status = Literal["correct", "wrong", "no_answer", "truncated", "error", "ungraded"]
+FinishReason = Literal["stop", "length"]
+
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Problem(Generic[State]):
+    start: State
+    goal: State
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    """One response as the model sampled it. `ids` include the stop token and `text` does not."""
+
+    prompt_ids: list[int]
+    ids: list[int]
+    logprobs: list[float]
+    text: str
+    finish_reason: FinishReason
+
+
+@dataclass(frozen=True, slots=True)
+class Step(Generic[State]):
+    """One written transition. A state that could not be read is None."""
+
+    state: State | None
+    move: str
+    next_state: State | None
+    parent: int | None  # the step that wrote `state`; None at the start, or if none did
+    backtrack: bool  # it does not go on from the step before it
+    fault: str | None  # why the step is invalid
+    span: tuple[int, int]  # character offsets in the response
+
+
+@dataclass(frozen=True, slots=True)
+class Trace(Generic[State]):
+    """The tree of steps in a response."""
+
+    steps: list[Step[State]]
+    path: list[int]  # y*: indices of the shortest valid chain to the goal; empty without one
+    stray_steps: int  # text outside any step, charged in steps
+
+    @property
+    def length(self) -> int:
+        return len(self.steps) + self.stray_steps
+
+    @property
+    def backtracks(self) -> int:
+        return sum(step.backtrack for step in self.steps)
+
+    @property
+    def invalid_steps(self) -> int:
+        return sum(step.fault is not None for step in self.steps)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    status: Status
+    extracted: str | None  # the plain answer
+    reason: str
+    trace: Trace
+
+
+class Sample(BaseModel):
+    """One graded response: a line of `samples/NAME.jsonl`. What cannot be known is null."""
+
+    id: str
+    sample: int
+    task: str
+    problem: str
+    answer: str | None
+    response: str
+    finish_reason: str
+    status: Status
+    extracted: str | None
+    reason: str
+    steps: int
+    tokens: int | None
+    backtracks: int
+    invalid_steps: int
+    gap: int | None
+
+
+class Decoding(BaseModel):
+    """How responses were sampled. Temperature 0 is greedy."""
+
+    temperature: float
+    max_tokens: int
+
+
+class Result(BaseModel):
+    """One model's figures on one set of problems. Shares run from 0 to 1."""
+
+    name: str
+    problems: int
+    samples: int
+    errors: int
+    accuracy: float
+    accuracy_ci: tuple[float, float]
+    mean_steps: float
+    mean_steps_ci: tuple[float, float]
+    mean_steps_solved: float | None
+    mean_tokens: float | None
+    truncated: float
+    backtracked: float
+    first_try: float
+    recovery: float | None
+    invalid_steps: float
+    mean_gap: float | None
+    pass_at_k: dict[int, float]
+    decoding: Decoding | None = None
+
+
+class Comparison(BaseModel):
+    """`name` against `baseline`, paired on the problems that both answered."""
+
+    name: str
+    baseline: str
+    problems: int
+    accuracy_gain: float
+    accuracy_gain_ci: tuple[float, float]
+    step_cut: float | None
+    step_cut_ci: tuple[float, float] | None
+
+
+class StageCost(BaseModel):
+    """What a stage spent. Tokens are response tokens that the model was trained on."""
+
+    name: str
+    seconds: float
+    supervised_tokens: int
+    sampled_tokens: int
+
+
+class Summary(BaseModel):
+    """A finished run: `summary.json`."""
+
+    format: int = RUN_FORMAT
+    task: str
+    results: list[Result]
+    comparisons: list[Comparison] = []
+    stages: list[StageCost] = []
+    final_model: str | None = None
+
+
+class GradedRow(BaseModel):
+    id: str
+    problem: str
+    status: Status
+    extracted: str | None
+    reason: str
+    steps: int
+    backtracks: int
+    invalid_steps: int
+    gap: int | None
+
+
+class Grades(BaseModel):
+    """What `grade` returns. The figures are null if every row is an error."""
+
+    problems: int = 0
+    accuracy: float | None = None
+    accuracy_ci: tuple[float, float] | None = None
+    pass_at_k: dict[int, float] = {}
+    mean_steps: float | None = None
+    counts: dict[Status, int]
+    rows: list[GradedRow]
+
+
+class Solution(BaseModel):
+    """What `solve` returns. `answer` is the model's plain answer."""
+
+    problem: str
+    status: Status
+    reason: str
+    response: str
+    answer: str | None
+    steps: int
+    tokens: int

@@ -1,0 +1,303 @@
+"""Game of X: combine every number once, with + - * /, to make the target."""
+
+import itertools
+import random
+import re
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from tersely.errors import RuleError, SolverLimit, quote
+from tersely.records import Problem
+from tersely.tasks.base import Move, Task
+from tersely.tasks.expressions import OPERATORS, postfix
+
+Number = int | Fraction
+Numbers = tuple[Number, ...]  # sorted
+
+MAX_NUMBERS = 20
+MAX_INPUT = 10**9
+EXACT_UP_TO = 5  # larger hands are reduced, move by move, to hands of this size
+SEARCH_BUDGET = 300  # such hands
+NUMBER = r"-?[0-9]{1,200}(?:/[0-9]{1,200})?"
+# A fraction has no spaces around its slash, so next to one a division must have them.
+MOVE = re.compile(rf"({NUMBER}) *([-+*/×x·÷−]) *({NUMBER}) *= *({NUMBER})")
+
+
+class Rules(NamedTuple):
+    fractions: bool
+    negatives: bool
+    ceiling: int | None
+
+
+class GameOfX(Task[Numbers]):
+    name = "game-of-x"
+    example = "4 9 10 13 -> 24"
+    move_pattern = MOVE.pattern.replace("(?:", "(").replace("(", "(?:")
+    choice_end = "="
+
+    numbers: int = Field(4, ge=2, le=MAX_NUMBERS)
+    low: int = Field(1, ge=0)
+    high: int = Field(13, le=MAX_INPUT)
+    target_low: int = Field(1, ge=0)
+    target_high: int = Field(100, le=MAX_INPUT)
+    fractions: bool = True
+    negatives: bool = True
+    ceiling: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _ranges(self) -> Self:
+        if self.low > self.high or self.target_low > self.target_high:
+            raise ValueError("low must be at most high, and target_low at most target_high")
+        if self.ceiling is not None and self.ceiling < max(self.high, self.target_high):
+            raise ValueError("ceiling must be at least high and target_high")
+        return self
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.fractions, self.negatives, self.ceiling)
+
+    def instructions(self) -> str:
+        return (
+            "Combine the numbers with + - * / to make the target, using each exactly once."
+            + ("" if self.fractions else " Every division must be exact.")
+            + ("" if self.negatives else " No result may be negative.")
+        )
+
+    def vocabulary(self) -> list[str]:
+        return [*"+-*/=", *map(str, range(min(self.ceiling or 999, 999) + 1))]
+
+    def read_state(self, text: str) -> Numbers:
+        words = text.replace(",", " ").strip(" \t\r\n[]()").split()
+        if not 1 <= len(words) <= MAX_NUMBERS:
+            raise RuleError(f"a state has 1 to {MAX_NUMBERS} numbers")
+        return tuple(sorted(map(_number, words)))
+
+    def write_state(self, state: Numbers) -> str:
+        return " ".join(map(str, state))
+
+    def validate_problem(self, problem: Problem[Numbers]) -> None:
+        if len(problem.start) < 2 or len(problem.goal) != 1:
+            raise RuleError("it needs at least two numbers and one target")
+        if not all(isinstance(n, int) and 0 <= n <= MAX_INPUT for n in problem.start + problem.goal):
+            raise RuleError(f"the numbers must be whole, from 0 to {MAX_INPUT:,}")
+
+    def outside(self, problem: Problem[Numbers]) -> str | None:
+        if (
+            len(problem.start) == self.numbers
+            and self.low <= problem.start[0] <= problem.start[-1] <= self.high
+            and self.target_low <= problem.goal[0] <= self.target_high
+        ):
+            return None
+        return (
+            f"{self.numbers} numbers from {self.low} to {self.high} "
+            f"and a target from {self.target_low} to {self.target_high}"
+        )
+
+    def moves(self, state: Numbers) -> Sequence[Move[Numbers]]:
+        return _moves(state, self.rules)
+
+    def apply(self, state: Numbers, move: str) -> Numbers:
+        left, operator, right, claimed = _read_move(move)
+        rest = list(state)
+        for operand in (left, right):
+            if operand not in rest:
+                raise RuleError(f"{operand} is not among the numbers left ({self.write_state(state)})")
+            rest.remove(operand)
+        result = self._compute(left, operator, right)
+        if result != claimed:
+            raise RuleError(f"{left} {operator} {right} is {result}, not {claimed}")
+        return tuple(sorted([*rest, result]))
+
+    def _compute(self, left: Number, operator: str, right: Number) -> Number:
+        if operator == "/" and right == 0:
+            raise RuleError(f"{left} / 0 divides by zero")
+        result = _operate(left, operator, right)
+        if not (self.fractions or isinstance(result, int)):
+            raise RuleError(f"{left} / {right} is not a whole number")
+        if result < 0 and not self.negatives:
+            raise RuleError(f"{left} {operator} {right} is negative")
+        return result
+
+    def write_outcome(self, move: Move[Numbers]) -> str:
+        """Only the untouched numbers: the move itself ends with the new one."""
+        rest = list(move.next_state)
+        rest.remove(_read_move(move.text)[3])
+        return self.write_state(tuple(rest))
+
+    def read_outcome(self, move: str, outcome: str) -> Numbers:
+        return tuple(sorted([*(self.read_state(outcome) if outcome else ()), _read_move(move)[3]]))
+
+    def distance(self, state: Numbers, goal: Numbers) -> int | None:
+        return len(state) - 1 if _reaches(state, goal[0], self.rules) else None
+
+    def solvable(self, problem: Problem[Numbers]) -> bool:
+        # The ceiling keeps made problems and traces small; it is no rule of the game.
+        return _reaches(problem.start, problem.goal[0], self.rules._replace(ceiling=None))
+
+    def bulk(self, state: Numbers) -> float:
+        return sum(abs(number.numerator) * number.denominator for number in state)
+
+    def heuristic(self, state: Numbers, goal: Numbers) -> float:
+        """How near the goal a number is now, or is after one more move."""
+        made = [result for a, b in itertools.combinations(state, 2) for *_, result in _pair(a, b, self.rules)]
+        return float(min(abs(number - goal[0]) for number in made or state))
+
+    def draw(self, rng: random.Random) -> Problem[Numbers] | None:
+        start = tuple(sorted(rng.randint(self.low, self.high) for _ in range(self.numbers)))
+        target = rng.randint(self.target_low, self.target_high)
+        try:
+            return Problem(start, (target,)) if _reaches(start, target, self.rules) else None
+        except SolverLimit:
+            return None
+
+    def check(self, problem: Problem[Numbers], answer: str) -> None:
+        target = problem.goal[0]
+        sides = [side.strip() for side in answer.split("=")]
+        if len(sides) == 2 and sides[0] == str(target):
+            sides.reverse()
+        terms = postfix(sides[0])
+        used = tuple(sorted(term for term in terms if isinstance(term, int)))
+        if used != problem.start:
+            raise RuleError(
+                f"it uses {quote(self.write_state(used))}, but must use each of "
+                f"{self.write_state(problem.start)} exactly once"
+            )
+        stack: list[Number] = []
+        for term in terms:
+            if isinstance(term, str):
+                stack[-2:] = [self._compute(stack[-2], term, stack[-1])]
+            else:
+                stack.append(term)
+        if stack[0] != target:
+            raise RuleError(f"it comes to {stack[0]}, not {target}")
+        if len(sides) > 1 and sides[-1] != str(target):
+            raise RuleError(f"it claims {quote(sides[-1])}, not {target}")
+
+    def plain_answer(self, problem: Problem[Numbers], path: Sequence[Move[Numbers]]) -> str:
+        made = [(number, str(number)) for number in problem.start]
+
+        def take(number: Number) -> str:
+            return made.pop([value for value, _ in made].index(number))[1]
+
+        for move in path:
+            left, operator, right, result = _read_move(move.text)
+            made.append((result, f"({take(left)} {operator} {take(right)})"))
+        return made[0][1][1:-1]
+
+
+@lru_cache(maxsize=2**12)
+def _number(word: str) -> Number:
+    if not re.fullmatch(NUMBER, word) or re.search("/0+$", word):
+        raise RuleError(f"{quote(word)} is not a number")
+    return _simplest(Fraction(word))
+
+
+def _simplest(number: Number) -> Number:
+    """Whole numbers stay ints, which are many times faster than Fractions."""
+    return number.numerator if number.denominator == 1 else number
+
+
+@lru_cache(maxsize=2**15)
+def _read_move(move: str) -> tuple[Number, str, Number, Number]:
+    match = MOVE.fullmatch(move)
+    if not match:
+        raise RuleError(f"{quote(move)} is not a move like '13 - 9 = 4'")
+    return _number(match[1]), match[2].translate(OPERATORS), _number(match[3]), _number(match[4])
+
+
+def _operate(left: Number, operator: str, right: Number) -> Number:
+    if operator == "/":
+        return left // right if left % right == 0 else Fraction(left, right)
+    return _simplest(left + right if operator == "+" else left - right if operator == "-" else left * right)
+
+
+def _pair(a: Number, b: Number, rules: Rules) -> Iterator[tuple[Number, str, Number, Number]]:
+    """Every allowed `left operator right = result` on two numbers."""
+    small, large = (a, b) if a < b else (b, a)
+    options = [(large, "+", small), (large, "-", small), (large, "*", small)]
+    if small and (rules.fractions or large % small == 0):
+        options.append((large, "/", small))
+    if small != large and rules.negatives:
+        options.append((small, "-", large))
+    if small != large and large and (rules.fractions or (small < 0 and small % large == 0)):
+        options.append((small, "/", large))
+    for left, operator, right in options:
+        result = _operate(left, operator, right)
+        if rules.ceiling is None or abs(result) <= rules.ceiling:
+            yield left, operator, right, result
+
+
+@lru_cache(maxsize=2**15)
+def _moves(state: Numbers, rules: Rules) -> tuple[Move[Numbers], ...]:
+    moves = {}
+    for i, j in itertools.combinations(range(len(state)), 2):
+        rest = state[:i] + state[i + 1 : j] + state[j + 1 :]
+        for left, operator, right, result in _pair(state[i], state[j], rules):
+            text = f"{left} {operator} {right} = {result}"
+            moves[text] = Move(text, tuple(sorted((*rest, result))))
+    return tuple(moves.values())
+
+
+def _halves(numbers: Numbers) -> set[tuple[Numbers, Numbers]]:
+    """Every way to share the numbers between a last operation's two sides, the smaller side first."""
+    places = range(len(numbers))
+    return {
+        (tuple(numbers[i] for i in chosen), tuple(numbers[i] for i in places if i not in chosen))
+        for size in range(1, len(numbers) // 2 + 1)
+        for chosen in itertools.combinations(places, size)
+    }
+
+
+@lru_cache(maxsize=2**13)
+def _values(numbers: Numbers, rules: Rules) -> frozenset[Number]:
+    """Everything that all of the numbers can make together."""
+    if len(numbers) == 1:
+        return frozenset(numbers)
+    return frozenset(
+        result
+        for few, many in _halves(numbers)
+        for a in _values(few, rules)
+        for b in _values(many, rules)
+        for *_, result in _pair(a, b, rules)
+    )
+
+
+@lru_cache(maxsize=2**18)
+def _reaches(numbers: Numbers, target: Number, rules: Rules) -> bool:
+    if len(numbers) <= 3:
+        return target in _values(numbers, rules)
+    if len(numbers) <= EXACT_UP_TO:
+        return any(
+            _completes(a, _values(many, rules), target, rules)
+            for few, many in _halves(numbers)
+            for a in _values(few, rules)
+        )
+    for tried, hand in enumerate(_reductions(numbers, rules, set())):
+        if tried == SEARCH_BUDGET:
+            raise SolverLimit(f"the solver gave up on {len(numbers)} numbers; use fewer or smaller ones")
+        if _reaches(hand, target, rules):
+            return True
+    return False
+
+
+def _completes(a: Number, others: frozenset[Number], target: Number, rules: Rules) -> bool:
+    """Whether `a` and one of `others` make the target: solve for that other, and look it up."""
+    needed = [target - a, target + a, a - target, target * a]
+    needed += [_operate(target, "/", a)] if a else list(itertools.islice(others, 1))
+    needed += [_operate(a, "/", target)] if target else []
+    return any(result == target for b in needed if b in others for *_, result in _pair(a, _simplest(b), rules))
+
+
+def _reductions(numbers: Numbers, rules: Rules, seen: set[Numbers]) -> Iterator[Numbers]:
+    """Hands of EXACT_UP_TO numbers that these can become; small whole ones, which reach the most, first."""
+    if len(numbers) == EXACT_UP_TO:
+        yield numbers
+        return
+    states = {move.next_state for move in _moves(numbers, rules)} - seen
+    seen |= states
+    for state in sorted(states, key=lambda s: (sum(abs(n - 5) + 99 * n.denominator for n in s), s)):
+        yield from _reductions(state, rules, seen)

@@ -1,0 +1,28 @@
+"""Draw distinct problems from a task's content-hashed splits."""
+
+import random
+
+from tersely.errors import InputError
+from tersely.records import Problem
+from tersely.tasks.base import Split, Task
+
+# This many draws in a row with nothing new means that the setting is all but used up.
+PATIENCE = 5_000
+
+
+def draw_problems(task: Task, split: Split, count: int, seed: int = 0, at_least: int = 1) -> list[Problem]:
+    """Up to `count` distinct problems. Asking for more only extends the list."""
+    rng = random.Random(f"{split} {seed}")
+    found: dict[str, Problem] = {}
+    misses = 0
+    while len(found) < count and misses < PATIENCE:
+        misses += 1
+        problem = task.draw(rng)
+        if problem and (key := task.canonical(problem)) not in found and task.split(problem) == split:
+            found[key], misses = problem, 0
+    if len(found) < at_least:
+        raise InputError(
+            f"{task.spec} has too few problems: found {len(found):,} in the {split} split and need "
+            f"{at_least:,}. Widen the task's ranges, or ask for fewer problems"
+        )
+    return list(found.values())
