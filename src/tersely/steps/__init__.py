@@ -1,0 +1,1 @@
+"""Write, parse and replay traces."""

@@ -1,0 +1,48 @@
+"""Find the plain answer in a response."""
+
+import re
+
+LABEL = re.compile(r"\banswer[*_ ]{0,4}:[*_]{0,2}", re.IGNORECASE)
+TAG = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
+BRACE = re.compile(r"\\boxed\{|[{}]")
+TEXT_COMMAND = re.compile(r"\\text\{([^{}]*)\}")
+LEAD_IN = re.compile(r"\b(?:answer|solution|expression|ladder|moves) (?:is|are)\b:?", re.IGNORECASE)
+
+
+def final_text(response: str) -> str:
+    """What follows the reasoning. The opening tag may have been in the prompt."""
+    return response.rpartition("</think>")[2].partition("<think>")[0]
+
+
+def marked_answers(text: str) -> list[str]:
+    """Readings of the last `Answer:` line, `<answer>` tag or `\\boxed{}`; none without such a mark."""
+    marks = [(match.start(), [_tidy(match[1])]) for match in TAG.finditer(text)][-1:] + _boxes(text)[-1:]
+    for label in list(LABEL.finditer(text))[-1:]:
+        rest = text[label.end() :].strip()
+        # A list of words or moves may run on for several lines.
+        marks.append((label.start(), [_tidy(rest.partition("\n")[0]), _tidy(rest.partition("\n\n")[0])]))
+    return max(marks)[1] if marks else []
+
+
+def unmarked_answers(text: str) -> list[str]:
+    """Readings of a text that marks no answer: its last line, and its last paragraph."""
+    text = LEAD_IN.split(text)[-1].strip().strip("`").strip()
+    return [_tidy(text.rpartition("\n")[2]), _tidy(text.rpartition("\n\n")[2])]
+
+
+def _boxes(text: str) -> list[tuple[int, list[str]]]:
+    opened, last = [], None
+    for brace in BRACE.finditer(text):
+        if brace[0] != "}":
+            opened.append(brace)
+        elif opened and (opening := opened.pop())[0] != "{":
+            last = (opening, brace)
+    return [(last[0].start(), [_tidy(text[last[0].end() : last[1].start()])])] if last else []
+
+
+def _tidy(answer: str) -> str:
+    """Drop Markdown, maths delimiters and a full stop from around an answer."""
+    answer = TEXT_COMMAND.sub(r"\1", answer).strip().removesuffix(".")
+    for opening, closing in (("**", "**"), ("\\(", "\\)"), ("\\[", "\\]")):
+        answer = answer.removeprefix(opening).removesuffix(closing).strip()
+    return answer.strip("`$ \t\r\n").removesuffix(".")

@@ -1,0 +1,120 @@
+"""The two text forms of a trace, each with its writer and its parser."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from tersely.errors import RuleError
+from tersely.records import Problem
+from tersely.tasks import Move, Task
+
+Form = Literal["paper", "compact"]
+
+KEYWORDS = ["\n", "->", "|", ":", "restart", "back", "State:", "Thinking:", "Next", "state:"]
+MAX_LINE = 2_000
+LINE = rf"([^\n]{{0,{MAX_LINE}}}+)"
+PAPER_STEP = re.compile(
+    rf"^[ \t]*+State:{LINE}\n[ \t]*+Thinking:{LINE}\n[ \t]*+Next state:{LINE}(?:\n(?:\r?\n)?|\Z)",
+    re.IGNORECASE | re.MULTILINE,
+)
+ANY_LINE = re.compile(rf"^{LINE}(?:\n|\Z)", re.MULTILINE)
+
+
+class Action(NamedTuple):
+    """A step to be written. A model is not taught to choose the move unless `taught`."""
+
+    state: Any
+    move: Move
+    taught: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    text: str
+    untaught: list[tuple[int, int]]  # character spans that take no loss
+    finished: bool  # the response stops here, as opposed to being cut off
+
+
+class Claim(NamedTuple):
+    """A step as a response has it, before the rules have looked at it."""
+
+    state: Any | None
+    move: str
+    next_state: Any | None
+    span: tuple[int, int]
+
+
+def write(task: Task, problem: Problem, actions: Iterable[Action], form: Form) -> Written:
+    """Write the steps. If they stop short of the goal, the text breaks off where the next move would be."""
+    text, untaught, here = "", [], problem.start
+    for state, move, taught in actions:
+        text += _opening(task, problem, here, state, form)
+        if not taught:
+            untaught.append((len(text), len(text) + len(move.text.partition(task.choice_end)[0].rstrip())))
+        text += move.text + _closing(task, move, form)
+        here = move.next_state
+    if here != problem.goal:
+        text += _opening(task, problem, here, problem.start, form).rstrip(" ")
+    return Written(text, untaught, finished=here == problem.goal)
+
+
+def _opening(task: Task, problem: Problem, here: Any, state: Any, form: Form) -> str:
+    if form == "paper":
+        return f"State: {task.write_state(state)}\nThinking: "
+    if state == here:
+        return ""
+    return "restart " if state == problem.start else f"back {task.write_state(state)} : "
+
+
+def _closing(task: Task, move: Move, form: Form) -> str:
+    if form == "paper":
+        return f"\nNext state: {task.write_state(move.next_state)}\n"
+    outcome = task.write_outcome(move)
+    return f" | {outcome}\n" if outcome else "\n"
+
+
+def parse(task: Task, problem: Problem, text: str) -> tuple[Form, list[Claim]]:
+    """The steps in any text, and the form that they are in. It never fails and takes linear time."""
+    if claims := [
+        Claim(_read(task.read_state, m[1]), m[2].strip(), _read(task.read_state, m[3]), m.span())
+        for m in PAPER_STEP.finditer(text)
+    ]:
+        return "paper", claims
+    return "compact", list(_parse_compact(task, problem, text))
+
+
+def _parse_compact(task: Task, problem: Problem, text: str) -> Iterator[Claim]:
+    here, pattern = problem.start, _compact_step(task.move_pattern)
+    for line in ANY_LINE.finditer(text):
+        if match := pattern.fullmatch(line[1].strip()):
+            restart, back, move, outcome = match.groups()
+            state = problem.start if restart else _read(task.read_state, back) if back else here
+            here = _read(task.read_outcome, move, (outcome or "").strip())
+            yield Claim(state, move, here, line.span())
+
+
+@lru_cache
+def _compact_step(move: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:(restart) ++|back ([^:]++): *+)?({move}) *+(?:\|(.*))?", re.IGNORECASE)
+
+
+def _read(reader: Callable[..., Any], *texts: str) -> Any | None:
+    try:
+        return reader(*texts)
+    except RuleError:
+        return None
+
+
+def describe(form: Form) -> str:
+    """The form, explained to a model that reads English."""
+    if form == "paper":
+        return (
+            "Work in steps of three lines: 'State:', 'Thinking:' with one move, and 'Next state:'. "
+            "A step may start from any earlier state. Stop at the goal."
+        )
+    return (
+        "Write one move a line, then '|' and what is left. To backtrack, begin the line with 'restart' "
+        "or 'back STATE :'. Stop at the goal."
+    )

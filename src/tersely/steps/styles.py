@@ -1,0 +1,182 @@
+"""Ways to explore a problem. Each gives the steps of one demonstration, or None if it ran too long."""
+
+import heapq
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tersely.config import Config
+from tersely.records import Problem
+from tersely.steps.forms import Action
+from tersely.tasks import Move, Task
+
+StyleName = Literal["cot", "random", "restarts", "dfs", "best-first", "drill"]
+
+DEPTH_SLACK = 4  # how far past the optimal depth a depth-first search may go
+SLIP_TAIL = 1.3  # a drill has at least n slips with probability (n + 1) ** -SLIP_TAIL
+SLIP_CHOICES = 3  # a drill's slip is the most tempting of this many random moves
+
+
+class Style(Config):
+    style: StyleName = "random"
+    length: float = Field(20, ge=1, le=1_000, description="mean steps of a random trace")
+    spread: float = Field(5, ge=0, le=1_000, description="their standard deviation")
+    max_steps: int = Field(200, ge=1, le=10_000, description="a search that needs more is dropped")
+    tries: int = Field(1, ge=1, le=100, description="the most in a drill; a lone try may fail")
+    foresight: bool = Field(False, description="a drill leaves out a last move that cannot reach the goal")
+
+    def explore(self, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
+        return STYLES[self.style](self, task, problem, rng)
+
+
+def follow(state: Any, moves: list[Move]) -> list[Action]:
+    return list(map(Action, [state, *(move.next_state for move in moves)], moves))
+
+
+def _cot(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+    return follow(problem.start, task.solve(problem, rng))
+
+
+def _random(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+    """Random dead ends stitched between the segments of a solution."""
+    solution = _cot(style, task, problem, rng)
+    spare = max(0, round(rng.gauss(style.length, style.spread)) - len(solution))
+    # No dead end starts or passes one move from the goal: that would teach a model to walk past it.
+    due = [*sorted(rng.randint(0, spare) for _ in solution[2:]), spare]
+    seen = {problem.start, *(action.move.next_state for action in solution)}
+    actions: list[Action] = []
+    anchors, explored, tried = [], [], set()
+
+    def fresh(state: Any) -> Move | None:
+        moves = list(task.moves(state))
+        rng.shuffle(moves)
+        for move in moves:
+            onward = task.moves(move.next_state)
+            new = move.next_state not in seen if onward else (state, move) not in tried
+            if new and problem.goal not in (move.next_state, *(after.next_state for after in onward)):
+                return move
+        return None
+
+    for index, action in enumerate(solution):
+        anchors.append(action.state)
+        target = due[index] + index if index < len(due) else 0
+        while len(actions) < target and (anchors or explored):
+            pool = anchors if anchors and (target - len(actions) > 1 or not explored) else explored
+            state = origin = rng.choice(pool)
+            for depth in range(min(target - len(actions), len(solution))):
+                if not (move := fresh(state)):
+                    if not depth:
+                        pool.remove(origin)
+                    break
+                actions.append(Action(state, move))
+                tried.add((state, move))
+                seen.add(state := move.next_state)
+                explored.append(state)
+        actions.append(action)
+    return actions
+
+
+def _restarts(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+    """Random tries from the start, each ending on its best move, and then a solution if none was lucky.
+
+    Unlike dead ends made to a length, these never avoid a good move, so the length is only a limit.
+    """
+    solution = _cot(style, task, problem, rng)
+    openings = rng.sample(task.moves(problem.start), len(task.moves(problem.start)))
+    actions: list[Action] = []
+    for attempt in range(round(rng.gauss(style.length, style.spread) / len(solution)) - 1):
+        walk = [openings[attempt % len(openings)]]
+        while len(walk) < len(solution) and (moves := task.moves(walk[-1].next_state)):
+            last = len(walk) == len(solution) - 1
+            walk.append(_nearest(task, problem, moves) if last else rng.choice(moves))
+        actions += follow(problem.start, walk)
+        if walk[-1].next_state == problem.goal:
+            return actions
+    return actions + solution
+
+
+def _nearest(task: Task, problem: Problem, moves: Sequence[Move]) -> Move:
+    return min(moves, key=lambda move: task.heuristic(move.next_state, problem.goal))
+
+
+def _ranked(task: Task, problem: Problem, state: Any, rng: random.Random) -> list[tuple[float, float, Move]]:
+    return sorted((task.heuristic(m.next_state, problem.goal), rng.random(), m) for m in task.moves(state))
+
+
+def _depth_first(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
+    """Depth-first search that tries the most promising move first."""
+    limit = (task.distance(problem.start, problem.goal) or 0) + DEPTH_SLACK
+    depths, actions = {problem.start: 0}, []
+    stack = [(problem.start, iter(_ranked(task, problem, problem.start, rng)))]
+    while stack and len(actions) < style.max_steps:
+        state, moves = stack[-1]
+        move = next((m for *_, m in moves if len(stack) < depths.get(m.next_state, limit + 1)), None)
+        if move is None:
+            stack.pop()
+            continue
+        actions.append(Action(state, move))
+        if move.next_state == problem.goal:
+            return actions
+        depths[move.next_state] = len(stack)
+        stack.append((move.next_state, iter(_ranked(task, problem, move.next_state, rng))))
+    return None
+
+
+def _best_first(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
+    """Always take the most promising untried move out of any state reached so far."""
+    seen, actions = {problem.start}, []
+    frontier = [(*ranked, problem.start) for ranked in _ranked(task, problem, problem.start, rng)]
+    while frontier and len(actions) < style.max_steps:
+        *_, move, state = heapq.heappop(frontier)
+        if move.next_state in seen:
+            continue
+        actions.append(Action(state, move))
+        if move.next_state == problem.goal:
+            return actions
+        seen.add(move.next_state)
+        for ranked in _ranked(task, problem, move.next_state, rng):
+            heapq.heappush(frontier, (*ranked, move.next_state))
+    return None
+
+
+def _drill(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+    """Tries that each slip once, until one reaches the goal. A near miss teaches a model to check."""
+    depth = task.distance(problem.start, problem.goal) or 0
+    # Most drills have no slip, but a heavy tail shows the model long responses too.
+    slips = int(rng.paretovariate(SLIP_TAIL)) - 1
+    actions: list[Action] = []
+    for attempt in range(style.tries):
+        slip = rng.randrange(max(1, depth - 1)) if attempt < min(slips, max(1, style.tries - 1)) else None
+        actions += one_try(task, problem, rng, slip, style.foresight)
+        if actions[-1].move.next_state == problem.goal:
+            break
+    return actions
+
+
+def one_try(task: Task, problem: Problem, rng: random.Random, slip: int | None = None, foresight: bool = False) -> list[Action]:
+    """Play to the end: a good move wherever there is one, except at step `slip`, and otherwise a near miss."""
+    actions: list[Action] = []
+    state = problem.start
+    while state != problem.goal and (moves := task.moves(state)):
+        if len(actions) != slip and (good := task.easy_moves(state, problem.goal)):
+            actions.append(Action(state, rng.choice(good)))
+        else:
+            last = not task.moves(moves[0].next_state)
+            if last and foresight:
+                break
+            options = moves if last else rng.sample(moves, min(SLIP_CHOICES, len(moves)))
+            actions.append(Action(state, _nearest(task, problem, options), taught=last))
+        state = actions[-1].move.next_state
+    return actions
+
+
+STYLES: dict[str, Callable[[Style, Task, Problem, random.Random], list[Action] | None]] = {
+    "cot": _cot,
+    "random": _random,
+    "restarts": _restarts,
+    "dfs": _depth_first,
+    "best-first": _best_first,
+    "drill": _drill,
+}
