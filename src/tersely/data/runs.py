@@ -1,0 +1,140 @@
+"""A run folder: who may write to it, and what it holds."""
+
+import json
+import platform
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from tersely.data.atomic import PARTIAL, write_text
+from tersely.errors import InputError
+from tersely.records import RUN_FORMAT, Sample, Summary
+
+LOCK = ".tersely-lock"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @classmethod
+    @contextmanager
+    def claim(cls, path: Path, command: str, settings: Mapping[str, Any]) -> Iterator[Self]:
+        """Hold a folder that is empty, or that an earlier call with the same settings began."""
+        run = cls(path)
+        run.refuse_if_taken(command, settings)  # before the lock file would be left in someone else's folder
+        lock = FileLock(path / LOCK, blocking=False)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"another run is using {path}; wait for it, or choose another --out") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {path} ({error.strerror}); choose another --out") from None
+        try:
+            run.refuse_if_taken(command, settings)
+            if not (path / "config.toml").exists():
+                write_text(path / "config.toml", _toml(command, {**settings, "versions": _versions()}))
+            yield run
+        finally:
+            lock.release()
+
+    def refuse_if_taken(self, command: str, settings: Mapping[str, Any]) -> None:
+        if not self.path.exists():
+            return
+        if self.path.is_dir() and {file.name for file in self.path.iterdir()} <= {LOCK, "config.toml" + PARTIAL}:
+            return
+        try:
+            stored = self.config()
+        except InputError:
+            raise InputError(f"{self.path} exists and is not this run's folder; choose another --out") from None
+        stored.pop("versions", None)
+        old, new = _flatten(stored), _flatten(tomllib.loads(_toml(command, settings)))
+        if changed := [key for key in new | old if old.get(key) != new.get(key)]:
+            key = min(changed, key="fingerprint".__eq__)  # a setting explains more than a hash does
+            raise InputError(
+                f"{self.path} holds a different run ({key} is {old.get(key)!r} there and {new.get(key)!r} "
+                "here); choose another --out, or repeat that run's command to resume it"
+            )
+
+    def config(self) -> dict[str, Any]:
+        try:
+            config = tomllib.loads((self.path / "config.toml").read_text(encoding="utf-8"))
+            newer = config["tersely"]["format"] > RUN_FORMAT
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(f"{self.path} is not a run folder; give one made by train or eval --out") from None
+        if newer:
+            raise InputError(f"{self.path} was written by a newer tersely; upgrade to read it")
+        return config
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "summary.json").exists()
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / "report.html"
+
+    def summary(self) -> Summary:
+        self.config()
+        if not self.finished:
+            raise InputError(f"the run in {self.path} is unfinished; repeat its command to resume it")
+        with self._reading("summary.json") as text:
+            return Summary.model_validate_json(text)
+
+    def finish(self, summary: Summary) -> None:
+        write_text(self.path / "summary.json", summary.model_dump_json(indent=2) + "\n")
+
+    def model_path(self, name: str) -> Path:
+        return self.path / "models" / name
+
+    def samples(self, name: str) -> list[Sample]:
+        with self._reading(f"samples/{name}.jsonl") as text:
+            return [Sample.model_validate_json(line) for line in text.split("\n") if line]
+
+    def write_samples(self, name: str, samples: Iterable[Sample]) -> None:
+        write_text(self.path / f"samples/{name}.jsonl", "".join(s.model_dump_json() + "\n" for s in samples))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        if not (self.path / "metrics.jsonl").exists():
+            return []
+        with self._reading("metrics.jsonl") as text:
+            return [json.loads(line) for line in text.split("\n") if line]
+
+    def write_metrics(self, stage: str, rows: list[dict[str, Any]]) -> None:
+        """Replace one stage's rows, so that those logged after its last checkpoint are not doubled."""
+        rows = [row for row in self.metrics() if row["stage"] != stage] + rows
+        write_text(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[str]:
+        try:
+            yield (self.path / name).read_text(encoding="utf-8")
+        except (OSError, ValueError):
+            raise InputError(f"{self.path / name} is missing or damaged; restore it, or run again") from None
+
+
+def _toml(command: str, settings: Mapping[str, Any]) -> str:
+    return tomli_w.dumps({"tersely": {"format": RUN_FORMAT, "command": command}, **settings})
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in table.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in ("tersely", "torch", "transformers", "tokenizers", "pyspellchecker"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,0 +1,125 @@
+"""Read and write JSONL, JSON, CSV and Parquet files as records."""
+
+import csv
+import io
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from tersely.data.atomic import atomic
+from tersely.errors import InputError
+
+Records = Iterator[tuple[str, Any]]  # each with its place in the file
+
+FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv", ".parquet": "parquet"}
+HEADER_WITHIN = 20  # lines
+
+
+def field_name(name: object) -> str:
+    return "_".join(str(name).lower().split())
+
+
+def require_format(path: Path) -> str:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"cannot tell the format of {path}; its name must end in {', '.join(FORMATS)}")
+    return FORMATS[path.suffix.lower()]
+
+
+def write_records(path: Path, records: list[dict[str, Any]]) -> None:
+    kind = require_format(path)
+    with atomic(path) as partial:
+        if kind == "parquet":
+            from pyarrow import Table, parquet  # slow to import
+
+            parquet.write_table(Table.from_pylist(records), partial)
+            return
+        with partial.open("w", encoding="utf-8", newline="") as stream:
+            if kind == "csv":
+                writer = csv.DictWriter(stream, records[0], delimiter="\t" if path.suffix == ".tsv" else ",")
+                writer.writeheader()
+                writer.writerows(records)
+            elif kind == "json":
+                json.dump(records, stream, indent=2)
+            else:
+                stream.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def read_records(path: Path, headings: Collection[str]) -> Records:
+    """`headings` are column names, any of which tells a CSV file's header from a title above it."""
+    if not path.is_file():
+        raise InputError(f"there is no file {path}; check the path")
+    kind = require_format(path)
+    try:
+        if kind == "parquet":
+            yield from _parquet(path)
+            return
+        text = path.read_text(encoding="utf-8-sig")
+        yield from _csv(text, headings) if kind == "csv" else _json(text) if kind == "json" else _json_lines(text)
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _json_lines(text: str) -> Records:
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                yield f"line {number}", json.loads(line)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number} is not JSON ({error.msg}); mend or remove it") from None
+
+
+def _json(text: str) -> Records:
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+        yield from _json_lines(text)
+        return
+    if isinstance(data, dict):
+        tables = [v for v in data.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        data = tables[0] if len(tables) == 1 else [data]
+    for number, record in enumerate(data if isinstance(data, list) else [data], 1):
+        yield f"item {number}", record
+
+
+def _csv(text: str, headings: Collection[str]) -> Records:
+    csv.field_size_limit(2**31 - 1)
+    skipped, delimiter = _find_header(text, headings)
+    lines = io.StringIO(text).readlines()[skipped:]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        header = next(reader)
+        if twice := [name for name in header if name.strip() and header.count(name) > 1]:
+            raise csv.Error(f"two columns are named {twice[0]!r}")
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise csv.Error(f"more cells than columns; put quotes round any cell that holds {delimiter!r}")
+            if any(cell.strip() for cell in cells) and cells != header:
+                padded = cells + [""] * len(header)
+                yield f"line {skipped + reader.line_num}", dict(zip(header, padded, strict=False))
+    except csv.Error as error:
+        raise ValueError(f"line {skipped + reader.line_num}: {error}") from None
+
+
+def _find_header(text: str, headings: Collection[str]) -> tuple[int, str]:
+    """The line and delimiter that give the most known column names."""
+    known, skipped, delimiter = max(
+        (len({field_name(cell.strip(' "')) for cell in line.split(delimiter)} & set(headings)), -index, delimiter)
+        for index, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
+        for delimiter in ",;\t|"
+        if delimiter in line or delimiter == ";"  # a lone column's cells may well hold commas
+    )
+    if not known:
+        raise ValueError("no header names a 'problem' column; add one, or pass --field problem=COLUMN")
+    return -skipped, delimiter
+
+
+def _parquet(path: Path) -> Records:
+    from pyarrow import parquet  # slow to import
+
+    for number, record in enumerate(parquet.read_table(path).to_pylist(), 1):
+        yield f"row {number}", record
