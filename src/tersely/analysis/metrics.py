@@ -1,0 +1,125 @@
+"""Accuracy, steps and paired comparisons, with 95% intervals clustered by problem."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from statistics import NormalDist, fmean
+
+import numpy as np
+
+from tersely.records import Comparison, Decoding, Result, Sample
+
+Z = NormalDist().inv_cdf(0.975)
+
+
+def by_problem(samples: Iterable[Sample]) -> dict[tuple[str, str], list[Sample]]:
+    """Each problem's samples. An `error` row says nothing about the model, so it is left out."""
+    groups = defaultdict(list)
+    for sample in samples:
+        if sample.status != "error":
+            groups[sample.task, sample.problem].append(sample)
+    return groups
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    centre = share + Z**2 / (2 * count)
+    margin = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2))
+    scale = 1 + Z**2 / count
+    return max(0.0, min(share, (centre - margin) / scale)), min(1.0, max(share, (centre + margin) / scale))
+
+
+def accuracy_interval(shares: np.ndarray, samples: int) -> tuple[float, float]:
+    """Wilson's interval, at the number of independent samples that the per-problem shares are worth."""
+    mean, variance = float(shares.mean()), float(shares.var())
+    worth = len(shares) * mean * (1 - mean) / variance if variance > 1e-12 else len(shares)
+    return wilson(mean, min(worth, samples))
+
+
+def mean_interval(values: np.ndarray) -> tuple[float, float]:
+    """Student's interval. One value has no spread to measure, and gets none."""
+    from scipy.special import stdtrit  # slow to import
+
+    mean, count = float(values.mean()), len(values)
+    margin = float(stdtrit(count - 1, 0.975) * values.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
+    return mean - margin, mean + margin
+
+
+def pass_at_k(groups: Iterable[Sequence[Sample]]) -> dict[int, float]:
+    """The unbiased estimate, for each k that every problem has enough samples for."""
+    counts = [(len(group), sum(sample.status == "correct" for sample in group)) for group in groups]
+    most = min((n for n, _ in counts), default=0)
+    ks = sorted({*range(1, 11), *(2**power for power in range(20)), 20, 50, 100, most} & set(range(1, most + 1)))
+    return {k: fmean(1 - math.comb(n - right, k) / math.comb(n, k) for n, right in counts) for k in ks}
+
+
+def _means(groups: Iterable[Sequence[Sample]], value: Callable[[Sample], float]) -> np.ndarray:
+    return np.array([fmean(map(value, group)) for group in groups])
+
+
+def _correct(sample: Sample) -> bool:
+    return sample.status == "correct"
+
+
+def _first_try(sample: Sample) -> bool:
+    return _correct(sample) and not sample.backtracks
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    values = list(values)
+    return fmean(values) if values else None
+
+
+def summarise(name: str, samples: Sequence[Sample], decoding: Decoding | None = None) -> Result:
+    """Every problem weighs the same, however many samples it has. At least one must not be an error."""
+    groups = list(by_problem(samples).values())
+    graded = [sample for group in groups for sample in group]
+    shares, steps = _means(groups, _correct), _means(groups, lambda s: s.steps)
+    counted = all(sample.tokens is not None for sample in graded)
+    low, high = mean_interval(steps)
+    return Result(
+        name=name,
+        problems=len(groups),
+        samples=len(graded),
+        errors=len(samples) - len(graded),
+        accuracy=shares.mean(),
+        accuracy_ci=accuracy_interval(shares, len(graded)),
+        mean_steps=steps.mean(),
+        mean_steps_ci=(max(0.0, low), high),
+        mean_steps_solved=_mean(s.steps for s in graded if _correct(s)),
+        mean_tokens=_means(groups, lambda s: s.tokens or 0).mean() if counted else None,
+        truncated=_means(groups, lambda s: s.status == "truncated").mean(),
+        backtracked=_means(groups, lambda s: s.backtracks > 0).mean(),
+        first_try=_means(groups, _first_try).mean(),
+        recovery=_mean(_correct(s) for s in graded if not _first_try(s)),
+        invalid_steps=_means(groups, lambda s: s.invalid_steps).mean(),
+        mean_gap=_mean(s.gap for s in graded if s.gap is not None),
+        pass_at_k=pass_at_k(groups),
+        decoding=decoding,
+    )
+
+
+def compare(name: str, samples: Sequence[Sample], baseline: str, others: Sequence[Sample]) -> Comparison | None:
+    """None where the two share fewer than two problems."""
+    ours, theirs = by_problem(samples), by_problem(others)
+    shared = [key for key in ours if key in theirs]
+    if len(shared) < 2:
+        return None
+    new, old = [ours[key] for key in shared], [theirs[key] for key in shared]
+    gains = _means(new, _correct) - _means(old, _correct)
+    # One more win and one more loss (Bonett and Price) keep the interval honest when few pairs differ.
+    low, high = mean_interval(np.append(gains, [1, -1]))
+    new_steps, old_steps = _means(new, lambda s: s.steps), _means(old, lambda s: s.steps)
+    cut = cut_interval = None
+    if old_steps.any():
+        ratio = new_steps.mean() / old_steps.mean()
+        cut = 1 - ratio
+        cut_interval = mean_interval(cut - (new_steps - ratio * old_steps) / old_steps.mean())  # delta method
+    return Comparison(
+        name=name,
+        baseline=baseline,
+        problems=len(shared),
+        accuracy_gain=gains.mean(),
+        accuracy_gain_ci=(max(-1.0, min(low, gains.mean())), min(1.0, max(high, gains.mean()))),
+        step_cut=cut,
+        step_cut_ci=cut_interval,
+    )

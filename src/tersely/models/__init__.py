@@ -1,0 +1,1 @@
+"""Models that write responses. Only this file and `base` import without torch."""

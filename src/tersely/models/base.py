@@ -1,0 +1,102 @@
+"""What every model offers, and the card that says how it was trained to be used."""
+
+import json
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol, Self
+
+from pydantic import Field, model_validator
+
+from tersely.config import Config
+from tersely.data.runs import Run
+from tersely.errors import InputError
+from tersely.records import Decoding, Problem, Rollout
+from tersely.steps.forms import Form, describe
+from tersely.tasks import Task
+
+CARD_FILE = "tersely.json"
+MAX_TOKENS = 131_072
+
+
+class Request(NamedTuple):
+    prompt: str
+    seed: int  # with the prompt, it fixes the sample whatever else is in the batch
+
+
+class Card(Config):
+    """Stored beside a model's weights. A model without one gets these defaults."""
+
+    task: str | None = None
+    form: Form = "paper"
+    prompt: Literal["bare", "instructed"] = "instructed"
+    scratch: bool = False
+    temperature: float = Field(0.0, ge=0, le=100)
+    max_tokens: int = Field(1024, ge=1, le=MAX_TOKENS)
+
+    @classmethod
+    def of(cls, source: str) -> Self:
+        path = Path(source) / CARD_FILE
+        try:
+            return cls.read(json.loads(path.read_bytes()), str(path)) if path.is_file() else cls()
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path} is damaged ({error}); restore it") from None
+
+    def require_task(self, task: Task) -> None:
+        """A scratch model has words for one task only."""
+        if self.scratch and (own := str(self.task).partition(":")[0]) != task.name:
+            raise InputError(f"this model was made for {own} and cannot read {task.name}; train one for it")
+
+    def write_prompt(self, task: Task, problem: Problem) -> str:
+        text = task.write_problem(problem) + "\n"
+        return text if self.prompt == "bare" else f"{task.instructions()} {describe(self.form)}\n{text}"
+
+    def decoding(self, temperature: float | None = None, max_tokens: int | None = None) -> Decoding:
+        """The model's own settings, except for those given."""
+        given = {"temperature": temperature, "max_tokens": max_tokens}
+        card = self.read(self.model_dump() | {k: v for k, v in given.items() if v is not None}, "decoding")
+        return Decoding(temperature=card.temperature, max_tokens=card.max_tokens)
+
+
+class Shape(Config):
+    """The size of a scratch model."""
+
+    width: int = Field(64, ge=8, le=4096)
+    layers: int = Field(4, ge=1, le=64)
+    heads: int = Field(4, ge=1)
+
+    @model_validator(mode="after")
+    def _divisible(self) -> Self:
+        if self.width % (4 * self.heads):
+            raise ValueError("width must be a multiple of 4 x heads")
+        return self
+
+
+class Model(Protocol):
+    card: Card
+
+    def generate(
+        self, requests: Sequence[Request], decoding: Decoding, advance: Callable[[int], None] | None = None
+    ) -> list[Rollout]:
+        """One rollout a request, in order. `advance` is told how many have just finished."""
+
+
+def locate(model: str | Path) -> str:
+    """A model folder's absolute path, or a Hub name. A run folder stands for its final model."""
+    path = Path(model).expanduser()
+    if (path / "config.json").is_file():
+        return str(path.resolve())
+    if (path / "config.toml").is_file():
+        if final := Run(path).summary().final_model:
+            return locate(Run(path).model_path(final))
+        raise InputError(f"{model} holds an evaluation and no model; give a folder made by train")
+    if "://" in str(model):
+        raise InputError("servers are not supported yet; give a run folder, a model folder or a Hub name")
+    if path.exists() or path.is_absolute() or len(path.parts) > 2 or str(model).startswith((".", "runs/")):
+        raise InputError(f"there is no model in {model}; give a run folder, a model folder or a Hub name")
+    return str(model)
+
+
+def require_torch() -> None:
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise InputError("local models need the 'train' extra; in the checkout, run: pip install '.[train]'")

@@ -1,0 +1,78 @@
+"""A small Transformers model and tokenizer, made for one task and trained from nothing."""
+
+import math
+import string
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedTokenizerFast
+
+from tersely.models.base import MAX_TOKENS, Shape
+from tersely.steps.forms import KEYWORDS
+from tersely.tasks import Task
+
+END, UNKNOWN = "<end>", "<unk>"
+EMBEDDING_SCALE = 0.15
+PERIODS = (2, 3, 4, 5, 7, 11, 17, 29, 53, 101, 211, 431)
+LOG_FREQUENCIES = (0.5, 1, 2, 4, 8, 16)
+
+
+def scratch_tokenizer(task: Task) -> PreTrainedTokenizerFast:
+    """One token for each of the task's words; any other word or number is spelled out."""
+    words = list(dict.fromkeys([END, UNKNOWN, *KEYWORDS, *task.vocabulary(), *string.digits]))
+    pieces = ["##" + word for word in words if len(word) == 1 and (word.isalnum() or word == "/")]
+    vocabulary = {token: index for index, token in enumerate(words + pieces)}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=UNKNOWN))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(" ", "removed"), pre_tokenizers.Split("\n", "isolated")]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.WordPiece(cleanup=False),
+            decoders.Fuse(),
+            decoders.Replace(" \n", "\n"),
+            decoders.Replace("\n ", "\n"),
+        ]
+    )
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END, pad_token=END, unk_token=UNKNOWN)
+
+
+def scratch_network(shape: Shape, tokenizer: PreTrainedTokenizerFast, seed: int) -> Any:
+    """GPT-NeoX, whose fused projections and LayerNorm make it the quickest to train on a CPU."""
+    config = GPTNeoXConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=shape.width,
+        intermediate_size=4 * shape.width,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        max_position_embeddings=MAX_TOKENS,
+        rope_parameters={"rope_type": "default", "rope_theta": 10_000.0, "partial_rotary_factor": 0.5},
+        use_parallel_residual=False,
+        tie_word_embeddings=True,
+        initializer_range=0.6 / math.sqrt(shape.width),
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        network = GPTNeoXForCausalLM(config)
+        embeddings = network.get_input_embeddings().weight.normal_(0, EMBEDDING_SCALE)
+        numbers = dict(sorted((i, int(token)) for token, i in tokenizer.get_vocab().items() if token.isdigit()))
+        features = _number_features(torch.tensor(list(numbers.values())), shape.width)
+        embeddings[list(numbers)] = EMBEDDING_SCALE * features + 0.2 * embeddings[list(numbers)]
+    return network
+
+
+def _number_features(numbers: torch.Tensor, width: int) -> torch.Tensor:
+    """Waves in n and in log n, on which sums and products are rotations: arithmetic is learned sooner."""
+    angles = torch.cat(
+        [
+            2 * math.pi * numbers[:, None] / torch.tensor(PERIODS),
+            (numbers[:, None] + 0.5).log() * torch.tensor(LOG_FREQUENCIES),
+        ],
+        dim=1,
+    )
+    waves = torch.cat([angles.sin(), angles.cos()], dim=1)
+    features = waves @ torch.nn.init.orthogonal_(torch.empty(waves.shape[1], width))
+    return features / features.std()
