@@ -1,0 +1,1 @@
+"""Recipes and the stages that they run. `recipe`, `problems` and `values` import without torch."""

@@ -1,0 +1,86 @@
+"""A recipe: a task, a model and the stages that train it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from tersely.config import Config
+from tersely.models.base import MAX_TOKENS, Shape
+from tersely.steps.forms import Form
+from tersely.steps.styles import Style
+from tersely.training.values import Reward
+
+StageName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
+
+
+class Stage(Config):
+    start: StageName | None = Field(None, description="the stage whose model this one goes on from")
+    updates: int = Field(500, ge=1, le=10**7)
+    batch: int = Field(128, ge=1, le=2**16, description="traces (sft) or problems (rl) an update")
+    learning_rate: float = Field(1e-5, gt=0, description="AdamW's, for a pretrained model")
+    scratch_rate: float = Field(0.005, gt=0, description="Muon's and AdamW's, for a scratch model")
+    scratch_only: bool = Field(False, description="skip the stage for a pretrained model")
+    evaluate: bool = Field(True, description="give the stage's model a row in the results")
+
+
+class SftStage(Stage, Style):
+    kind: Literal["sft"]
+    traces: int = Field(64_000, ge=1, le=10**7, description="the most demonstrations to make")
+    match: list[StageName] = Field([], description="train on as many tokens as these stages did, not `updates`")
+
+
+class RlStage(Stage, Reward):
+    kind: Literal["rl"]
+    updates: int = Field(50, ge=1, le=10**7)
+    batch: int = Field(32, ge=1, le=2**16)
+    learning_rate: float = Field(1e-6, gt=0)
+    samples: int = Field(4, ge=2, le=256, description="responses a problem")
+    temperature: float = Field(1.0, gt=0, le=100)
+    kl: float = Field(0.1, ge=0, description="the weight of the KL term to the starting model")
+    policy: float = Field(1.0, ge=0, description="the weight of the RLOO loss")
+    coached: int = Field(0, ge=0, description="responses a problem that the solver corrects and finishes")
+    drills: int = Field(0, ge=0, le=2**16, description="drills mixed into each update")
+    foresight: bool = Field(False, description="lessons leave out a last move that cannot reach the goal")
+    lesson_steps: int = Field(1, ge=1, le=1_000, description="optimizer steps that an update's lessons fill")
+    max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="in place of the recipe's, for RL")
+
+    @model_validator(mode="after")
+    def _teaches(self) -> Self:
+        if self.coached > self.samples:
+            raise ValueError("coached must be at most samples")
+        if not (self.policy or self.coached or self.drills):
+            raise ValueError("one of policy, coached and drills must be above 0")
+        return self
+
+
+class Problems(Config):
+    """How many problems each split has."""
+
+    train: int = Field(64_000, ge=1, le=10**7, description="at most: a small setting gives all that it has")
+    validation: int = Field(500, ge=1, le=10**6)
+    test: int = Field(1_000, ge=1, le=10**6)
+
+
+class Recipe(Config):
+    seed: int = Field(0, ge=0, lt=2**63)
+    model: str | None = Field(None, description="without one, a scratch model is made")
+    data: str | None = Field(None, description="a file of problems, in place of drawn ones")
+    form: Form = "compact"
+    max_tokens: int = Field(1024, ge=1, le=MAX_TOKENS, description="the longest response")
+    temperatures: list[Annotated[float, Field(ge=0, le=100)]] = Field([0.0, 0.5, 1.0], min_length=1)
+    task: dict[str, Any]
+    scratch: Shape = Shape()
+    problems: Problems = Problems()
+    stages: dict[StageName, Annotated[SftStage | RlStage, Field(discriminator="kind")]] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        earlier: list[str] = []
+        for name, stage in self.stages.items():
+            for needed in [stage.start, *(stage.match if isinstance(stage, SftStage) else [])]:
+                if needed is not None and needed not in earlier:
+                    raise ValueError(f"stage {name} refers to {needed!r}, which is not an earlier stage")
+            earlier.append(name)
+        if not any(stage.evaluate and not stage.scratch_only for stage in self.stages.values()):
+            raise ValueError("at least one stage must be evaluated and not scratch_only")
+        return self
