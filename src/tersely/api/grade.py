@@ -1,0 +1,27 @@
+"""`tersely grade`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from tersely.analysis.metrics import summarise
+from tersely.data.rows import read_rows
+from tersely.progress import progress
+from tersely.records import GradedRow, Grades
+from tersely.steps.verdicts import grade_response
+from tersely.tasks import load_task
+
+
+def grade(file: str | Path, *, task: str | None = None, fields: Mapping[str, str] | None = None) -> Grades:
+    """Score responses made elsewhere. Rows with the same problem are samples of it."""
+    rows = read_rows(Path(file), load_task(task) if task else None, fields, responses=True)
+    samples = []
+    with progress("grading", len(rows)) as advance:
+        for row in rows:
+            samples.append(
+                grade_response(row.task, row.problem, row.response, row.finish_reason, id=row.id, tokens=row.tokens)
+            )
+            advance()
+    counts = Counter(sample.status for sample in samples)
+    figures = summarise("", samples).model_dump() if counts["error"] < len(samples) else {}
+    return Grades(**figures, counts=counts, rows=[GradedRow(**sample.model_dump()) for sample in samples])

@@ -1,0 +1,60 @@
+"""Argument handling that several commands share."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tersely.data.rows import Row
+from tersely.errors import InputError
+from tersely.models.base import Card, Model, locate, require_torch
+from tersely.progress import note
+from tersely.tasks import Task, load_task
+
+
+class ModelSource:
+    """A model that has been found but not loaded, so that cheap mistakes are caught first."""
+
+    def __init__(self, model: str | Path, task: str | None) -> None:
+        self.location = locate(model)
+        self.card = Card.of(self.location)
+        # Naming the model's own task must not throw away the settings that it was trained with.
+        own = self.card.task and task in (None, self.card.task.partition(":")[0])
+        spec = self.card.task if own else task
+        self.task = load_task(spec) if spec else None
+
+    def require_task(self) -> Task:
+        if self.task is None:
+            raise InputError("this model names no task; pass --task game-of-x, n-puzzle or word-ladder")
+        return self.task
+
+    def load_for(self, rows: Iterable[Row]) -> Model:
+        rows = list(rows)
+        for task in {row.task for row in rows}:
+            self.card.require_task(task)
+        if self.card.task:
+            trained = load_task(self.card.task)
+            strange = [trained.outside(row.problem) for row in rows if row.task.name == trained.name]
+            if strange := list(filter(None, strange)):
+                which = "this problem is" if len(rows) == 1 else f"{len(strange):,} of {len(rows):,} problems are"
+                note(f"note: {which} outside what the model was trained on: {strange[0]}")
+        require_torch()
+        from tersely.models.local import LocalModel
+
+        return LocalModel.load(self.location)
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def within(name: str, value: int | None, most: int) -> None:
+    if value is not None and not 1 <= value <= most:
+        raise InputError(f"{name} must be from 1 to {most:,}, not {value:,}")
+
+
+def require_writable(path: Path) -> None:
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if path.is_dir() or not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise InputError(f"cannot write a file at {path}; choose another --out")

@@ -1,0 +1,177 @@
+"""Each command is a thin shell over the public function of its name. Slow imports wait until it runs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import tersely
+from tersely.cli import show
+from tersely.errors import InputError, quote
+
+app = typer.Typer(
+    help="Make a language model reason in fewer steps, and more accurately.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+TASK_HELP = "game-of-x, game-of-24, countdown, n-puzzle or word-ladder; settings follow as NAME:KEY=VALUE,..."
+STRATEGY_HELP = "single (the default), or retry:attempts=N to sample until the verifier accepts."
+
+Model = Annotated[str, Argument(help="A run folder, a model folder or a Hub name.")]
+Task = Annotated[str | None, Option(help=TASK_HELP)]
+Data = Annotated[Path | None, Option(help="A JSONL, JSON, CSV or Parquet file of problems.")]
+Fields = Annotated[list[str] | None, Option(metavar="FIELD=COLUMN", help="Name a column, as in problem=query.")]
+MaxTokens = Annotated[int | None, Option(help="The longest response.")]
+Temperature = Annotated[float | None, Option(help="0 is greedy. The default comes from the model.")]
+Seed = Annotated[int, Option(help="Fixes the random choices.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def _columns(pairs: list[str] | None) -> dict[str, str]:
+    for pair in pairs or []:
+        if "=" not in pair:
+            raise InputError(f"--field takes FIELD=COLUMN, as in problem=query, not {quote(pair)}")
+    return {field.strip(): column for field, _, column in (pair.partition("=") for pair in pairs or [])}
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, Argument(help="A built-in recipe's name or a TOML file.")] = "quickstart",
+    model: Annotated[str | None, Option(help="Start from this model, not from scratch.")] = None,
+    data: Data = None,
+    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a recipe key.")] = None,
+    field: Fields = None,
+    max_tokens: MaxTokens = None,
+    temperature: Annotated[float | None, Option(help="Evaluate at this one, not the best on validation.")] = None,
+    seed: Annotated[int | None, Option(help="Fixes the random choices.")] = None,
+    out: Annotated[Path | None, Option(help="The run folder; by default under runs/.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run traces, SFT, RL, evaluation and report. Repeat it to resume."""
+    from tersely.config import assignments
+
+    summary = tersely.train(
+        recipe,
+        model=model,
+        data=data,
+        set=assignments(set or []),
+        fields=_columns(field),
+        max_tokens=max_tokens,
+        temperature=temperature,
+        seed=seed,
+        out=out,
+    )
+    print(summary.model_dump_json() if as_json else show.summary(summary))
+
+
+@app.command()
+def eval(
+    model: Model,
+    task: Task = None,
+    data: Data = None,
+    field: Fields = None,
+    strategy: Annotated[list[str] | None, Option(help=STRATEGY_HELP + " Repeat it to compare.")] = None,
+    samples: Annotated[int, Option(help="Responses a problem.")] = 1,
+    limit: Annotated[int | None, Option(help="The most problems; by default a whole file, or 500.")] = None,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    seed: Seed = 0,
+    out: Annotated[Path | None, Option(help="A folder for the responses and a report.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a model on held-out problems, or on a file of them."""
+    summary = tersely.eval(
+        model,
+        task=task,
+        data=data,
+        fields=_columns(field),
+        strategy=strategy or "single",
+        samples=samples,
+        limit=limit,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        seed=seed,
+        out=out,
+    )
+    print(summary.model_dump_json() if as_json else show.summary(summary))
+
+
+@app.command()
+def solve(
+    model: Model,
+    problem: Annotated[str, Argument(help="In quotes, as in '2 3 7 9 -> 26'.")],
+    task: Task = None,
+    strategy: Annotated[str, Option(help=STRATEGY_HELP, show_default=False)] = "single",
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Have a model solve one problem, and check its answer."""
+    solution = tersely.solve(
+        model, problem, task=task, strategy=strategy, max_tokens=max_tokens, temperature=temperature, seed=seed
+    )
+    print(solution.model_dump_json() if as_json else show.solution(solution))
+
+
+@app.command()
+def grade(
+    file: Annotated[Path, Argument(help="A JSONL, JSON, CSV or Parquet file of problems and responses.")],
+    task: Task = None,
+    field: Fields = None,
+    as_json: Json = False,
+) -> None:
+    """Score responses made elsewhere, and say why each failure failed."""
+    grades = tersely.grade(file, task=task, fields=_columns(field))
+    print(grades.model_dump_json() if as_json else show.grades(grades))
+
+
+@app.command()
+def traces(
+    task: Annotated[str, Option(help=TASK_HELP)],
+    count: Annotated[int, Option(help="How many, each of a different problem.")] = 10,
+    style: Annotated[str, Option(help="cot, random, dfs or best-first.")] = "random",
+    form: Annotated[str, Option(help="paper or compact.")] = "paper",
+    length: Annotated[float, Option(help="The mean steps of a random trace.")] = 20,
+    spread: Annotated[float, Option(help="Their standard deviation.")] = 5,
+    max_steps: Annotated[int, Option(help="A search that needs more is left out.")] = 200,
+    split: Annotated[str, Option(help="train, validation or test.")] = "train",
+    seed: Seed = 0,
+    out: Annotated[Path | None, Option(help="A new data file; by default JSONL goes to stdout.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make solved search traces."""
+    samples = tersely.traces(
+        task,
+        count=count,
+        style=style,
+        form=form,
+        length=length,
+        spread=spread,
+        max_steps=max_steps,
+        split=split,
+        seed=seed,
+        out=out,
+    )
+    if as_json:
+        rows = {"out": str(out)} if out else {"rows": [sample.model_dump() for sample in samples]}
+        print(json.dumps({"traces": len(samples), **rows}))
+    else:
+        print(f"wrote {len(samples):,} traces to {out}" if out else "\n".join(s.model_dump_json() for s in samples))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(help="Run folders; several are compared.")],
+    out: Annotated[Path | None, Option(help="By default RUN/report.html, or comparison.html.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write one offline HTML page."""
+    path = tersely.report(*runs, out=out)
+    print(json.dumps({"report": str(path)}) if as_json else path)

@@ -1,0 +1,105 @@
+"""The report: one offline page, built from run folders alone."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tersely.analysis.metrics import compare
+from tersely.data.atomic import write_text
+from tersely.data.runs import Run
+from tersely.errors import InputError
+from tersely.pages import charts, tables
+from tersely.pages.trees import Tree, lay_out
+from tersely.progress import note
+from tersely.records import Comparison, Sample, Summary
+from tersely.steps.replay import replay
+from tersely.tasks import load_task
+
+EXAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Panel:
+    name: str
+    sample: Sample
+    tree: Tree | None
+
+
+def conclude(run: Run) -> Summary:
+    """Give a finished run its report, if it has none yet."""
+    if not run.report_path.exists():
+        write_report([run], run.report_path)
+    note(f"report: {run.report_path}")
+    return run.summary()
+
+
+def write_report(runs: Sequence[Run], path: Path) -> None:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+    from plotly.offline import get_plotlyjs
+
+    templates = Environment(loader=PackageLoader("tersely.pages"), autoescape=True, undefined=StrictUndefined)
+    write_text(path, templates.get_template("report.html").render(plotly=get_plotlyjs(), **_contents(runs)))
+
+
+def _contents(runs: Sequence[Run]) -> dict[str, Any]:
+    titles = [run.path.resolve().name for run in runs]
+    titles = titles if len(set(titles)) == len(titles) else [str(run.path) for run in runs]
+    results, comparisons, costs, samples, finals, tasks = [], [], [], {}, [], {}
+    curves, pairs = defaultdict(list), []
+    for run, title in zip(runs, titles, strict=True):
+        summary, prefix = run.summary(), f"{title}/" if len(runs) > 1 else ""
+        samples |= {prefix + result.name: run.samples(result.name) for result in summary.results}
+        results += [r.model_copy(update={"name": prefix + r.name}) for r in summary.results]
+        costs += [c.model_copy(update={"name": prefix + c.name}) for c in summary.stages]
+        comparisons += [
+            c.model_copy(update={"name": prefix + c.name, "baseline": prefix + c.baseline})
+            for c in summary.comparisons
+        ]
+        for row in run.metrics():
+            curves[prefix + row["stage"]].append(row)
+        finals.append(results[-1].name)
+        pairs += [prefix + name for name in _before_and_after(run, summary)]
+        tasks[summary.task] = None
+    across = [compare(name, samples[name], finals[0], samples[finals[0]]) for name in finals[1:]]
+    paired: list[Comparison] = [*comparisons, *filter(None, across)]
+    colours = charts.palette([*samples, *curves])
+    return {
+        "title": ", ".join(titles),
+        "tasks": list(tasks),
+        "results": tables.results(results),
+        "comparisons": tables.comparisons(paired),
+        "unpaired": None in across,
+        "stages": tables.stages(costs),
+        "charts": [charts.accuracy_against_steps(results, colours), charts.solved_within(samples, colours)],
+        "curves": charts.training_curves(curves, colours),
+        "examples": _examples({name: samples[name] for name in pairs}),
+    }
+
+
+def _before_and_after(run: Run, summary: Summary) -> list[str]:
+    """The final model and the one that it was trained from; for an evaluation, every row."""
+    names = [result.name for result in summary.results]
+    if summary.final_model is None:
+        return names
+    start = run.config()["stages"][summary.final_model].get("start")
+    return [name for name in names if name in (start, summary.final_model)]
+
+
+def _examples(samples: Mapping[str, Sequence[Sample]]) -> dict[str, list[Panel]]:
+    """The first problems in test order, so that none is picked for how it looks."""
+    examples: dict[str, list[Panel]] = {}
+    for name, each in samples.items():
+        for sample in [sample for sample in each if sample.sample == 0][:EXAMPLES]:
+            examples.setdefault(sample.problem, []).append(Panel(name, sample, _tree(sample)))
+    return examples
+
+
+def _tree(sample: Sample) -> Tree | None:
+    try:
+        task = load_task(sample.task)
+        problem = task.read_problem(sample.problem)
+    except InputError:  # its word list is no longer on this machine; the text is still shown
+        return None
+    return lay_out(task, problem, replay(task, problem, sample.response))

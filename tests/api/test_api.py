@@ -1,0 +1,69 @@
+import pytest
+
+import tersely
+from tersely.api.train import BUILT_IN, load_recipe
+from tersely.data.runs import Run
+from tersely.tasks import build_task
+
+
+def test_eval_solve_and_grade_agree_with_training(tiny_run):
+    trained, samples = Run(tiny_run).summary().results[-1], Run(tiny_run).samples("aot-o3")
+    for options in ({"limit": 40}, {"data": tiny_run / "samples/aot-o3.jsonl", "task": "game-of-x"}):
+        (result,) = tersely.eval(tiny_run, **options).results
+        assert result.model_copy(update={"name": "aot-o3"}) == trained
+    grades = tersely.grade(tiny_run / "samples/aot-o3.jsonl")
+    assert (grades.accuracy, grades.mean_steps) == (trained.accuracy, trained.mean_steps)
+    solved = next(sample for sample in samples if sample.status == "correct")
+    solution = tersely.solve(tiny_run, solved.problem)
+    assert (solution.response, solution.answer, solution.tokens) == (solved.response, solved.extracted, solved.tokens)
+
+
+def test_retrying_is_charged_for_every_attempt(tiny_run, tmp_path):
+    summary = tersely.eval(tiny_run / "models/cot-sft", strategy=["single", "retry:attempts=4"], limit=40, out=tmp_path)
+    assert summary.comparisons[0].accuracy_gain > 0
+    for once, retried in zip(Run(tmp_path).samples("single"), Run(tmp_path).samples("retry-attempts-4"), strict=True):
+        if once.status == "correct":
+            assert retried == once
+        else:
+            assert retried.tokens > once.tokens and retried.steps > once.steps
+    assert (tmp_path / "report.html").exists()
+
+
+def test_several_samples_differ(tiny_run):
+    (result,) = tersely.eval(tiny_run / "models/cot-sft", samples=4, limit=30).results
+    assert result.pass_at_k[4] > result.pass_at_k[1]
+
+
+def test_a_problem_unlike_the_training_ones_is_flagged(tiny_run, capsys):
+    tersely.solve(tiny_run, "4 9 10 13 -> 24")
+    assert "3 numbers from 1 to 7" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", ["n-puzzle:min_depth=5,max_depth=9", "word-ladder:letters=3,max_depth=3"])
+def test_training_on_a_file_of_another_tasks_problems(tiny_recipe, tmp_path, task):
+    made = [
+        trace.problem
+        for split, count in (("train", 20), ("validation", 3), ("test", 4))
+        for trace in tersely.traces(task, count=count, split=split, style="cot")
+    ]
+    (tmp_path / "problems.csv").write_text("\n".join(["Question", *made, *made]))
+    brief = {f"stages.{name}.updates": 2 for name in ("rules", "aot-sft", "aot-o3")} | {"task": task}
+    summary = tersely.train(tiny_recipe, data=tmp_path / "problems.csv", set=brief, max_tokens=200, out=tmp_path / "run")
+    assert [sample.problem for sample in Run(tmp_path / "run").samples("aot-o3")] == made[-4:]
+    assert [result.name for result in summary.results] == ["cot-sft", "aot-sft", "aot-o3"]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_recipes_are_valid(name):
+    recipe = load_recipe(name, {})
+    assert build_task(recipe.task).name == "game-of-x"
+    assert {"cot-sft", "aot-sft", "aot-o3"} <= set(recipe.stages)
+
+
+def test_traces_fill_a_new_file_only(tmp_path):
+    path = tmp_path / "traces.parquet"
+    made = tersely.traces("countdown", count=30, style="dfs", max_steps=60, out=path)
+    assert len({trace.problem for trace in made}) == 30
+    assert tersely.grade(path).counts == {"correct": 30}
+    with pytest.raises(tersely.InputError, match="already exists"):
+        tersely.traces("countdown", out=path)
