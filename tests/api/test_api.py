@@ -15,13 +15,21 @@ def test_eval_solve_and_grade_agree_with_training(tiny_run):
     assert (grades.accuracy, grades.mean_steps) == (trained.accuracy, trained.mean_steps)
     solved = next(sample for sample in samples if sample.status == "correct")
     solution = tersely.solve(tiny_run, solved.problem)
-    assert (solution.response, solution.answer, solution.tokens) == (solved.response, solved.extracted, solved.tokens)
+    assert (solution.response, solution.answer, solution.tokens) == (
+        solved.response,
+        solved.extracted,
+        solved.tokens,
+    )
 
 
 def test_retrying_is_charged_for_every_attempt(tiny_run, tmp_path):
-    summary = tersely.eval(tiny_run / "models/cot-sft", strategy=["single", "retry:attempts=4"], limit=40, out=tmp_path)
+    summary = tersely.eval(
+        tiny_run / "models/cot-sft", strategy=["single", "retry:attempts=4"], limit=40, out=tmp_path
+    )
     assert summary.comparisons[0].accuracy_gain > 0
-    for once, retried in zip(Run(tmp_path).samples("single"), Run(tmp_path).samples("retry-attempts-4"), strict=True):
+    for once, retried in zip(
+        Run(tmp_path).samples("single"), Run(tmp_path).samples("retry-attempts-4"), strict=True
+    ):
         if once.status == "correct":
             assert retried == once
         else:
@@ -48,7 +56,9 @@ def test_training_on_a_file_of_another_tasks_problems(tiny_recipe, tmp_path, tas
     ]
     (tmp_path / "problems.csv").write_text("\n".join(["Question", *made, *made]))
     brief = {f"stages.{name}.updates": 2 for name in ("rules", "aot-sft", "aot-o3")} | {"task": task}
-    summary = tersely.train(tiny_recipe, data=tmp_path / "problems.csv", set=brief, max_tokens=200, out=tmp_path / "run")
+    summary = tersely.train(
+        tiny_recipe, data=tmp_path / "problems.csv", set=brief, max_tokens=200, out=tmp_path / "run"
+    )
     assert [sample.problem for sample in Run(tmp_path / "run").samples("aot-o3")] == made[-4:]
     assert [result.name for result in summary.results] == ["cot-sft", "aot-sft", "aot-o3"]
 

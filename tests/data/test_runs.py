@@ -25,7 +25,10 @@ def test_a_foreign_folder_is_left_untouched(tmp_path, name):
 def test_other_settings_are_refused_by_name(tmp_path):
     with Run.claim(tmp_path, "train", {"a": {"b": 1}}):
         pass
-    with pytest.raises(InputError, match=r"a\.b is 1 there and 2 here"), Run.claim(tmp_path, "train", {"a": {"b": 2}}):
+    with (
+        pytest.raises(InputError, match=r"a\.b is 1 there and 2 here"),
+        Run.claim(tmp_path, "train", {"a": {"b": 2}}),
+    ):
         pass
 
 

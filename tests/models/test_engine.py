@@ -27,7 +27,9 @@ STOP = 1
 def network(request):
     torch.manual_seed(0)
     special = {"bos_token_id": None, "eos_token_id": STOP, "pad_token_id": None}
-    config = AutoConfig.for_model(request.param, initializer_range=0.15, **special, **ARCHITECTURES[request.param])
+    config = AutoConfig.for_model(
+        request.param, initializer_range=0.15, **special, **ARCHITECTURES[request.param]
+    )
     return AutoModelForCausalLM.from_config(config).eval()
 
 
@@ -71,7 +73,9 @@ def test_scores_and_gradients_match_a_plain_forward_pass(network):
     # Token 0 is also the padding, and must be scored like any other.
     examples = [Example(list(p), [*r, 0], []) for p, r in zip(prompts(5), prompts(10)[5:], strict=True)]
     fast = scoring.token_logprobs(network, examples, 0.7)
-    plain = torch.cat([plain_logprobs(network, e.prompt_ids, e.ids, 0.7)[range(len(e.ids)), e.ids] for e in examples])
+    plain = torch.cat(
+        [plain_logprobs(network, e.prompt_ids, e.ids, 0.7)[range(len(e.ids)), e.ids] for e in examples]
+    )
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
     gradients = [torch.autograd.grad(each.sum(), list(network.parameters())) for each in (fast, plain)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

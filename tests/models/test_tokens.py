@@ -29,7 +29,9 @@ def test_plain_transformers_runs_a_trained_model(tiny_run):
     network, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     inputs = tokenizer("2 3 4 -> 10\n", return_tensors="pt")
     plain = network.generate(**inputs, max_new_tokens=40, do_sample=False)[0, inputs.input_ids.shape[1] :]
-    (ours,) = LocalModel.load(folder).generate([Request("2 3 4 -> 10\n", 0)], Decoding(temperature=0, max_tokens=40))
+    (ours,) = LocalModel.load(folder).generate(
+        [Request("2 3 4 -> 10\n", 0)], Decoding(temperature=0, max_tokens=40)
+    )
     assert ours.ids == plain.tolist()
 
 
@@ -38,8 +40,10 @@ def test_a_chat_model_sees_the_same_prompt_in_training_and_sampling():
     assert str(model.network.dtype) == "torch.float32" or model.network.device.type == "cuda"
     model.card = Card(form="compact")
     problems = draw_problems(task, "train", 1)
-    drill = Style(style="drill", slips=1)
-    (example,) = Course(model, task, problems, "").demonstrate(drill, problems, random.Random(0))
+    drills = Course(model, task, problems, "").demonstrate(
+        Style(style="drill"), problems * 20, random.Random(0)
+    )
+    example = next(drill for drill in drills if drill.untaught)
     request = Request(model.card.write_prompt(task, problems[0]), 0)
     (rollout,) = model.generate([request], Decoding(temperature=0, max_tokens=4))
     assert example.prompt_ids == rollout.prompt_ids
@@ -49,10 +53,17 @@ def test_a_chat_model_sees_the_same_prompt_in_training_and_sampling():
 
 
 def test_a_hub_model_goes_through_every_stage(tiny_recipe, tmp_path):
-    small = {"problems.test": 2, "problems.validation": 2, "stages.aot-o3.samples": 2, "stages.aot-o3.drills": 1}
+    small = {
+        "problems.test": 2,
+        "problems.validation": 2,
+        "stages.aot-o3.samples": 2,
+        "stages.aot-o3.drills": 1,
+    }
     small |= {f"stages.{name}.{key}": 1 for name in ("aot-sft", "aot-o3") for key in ("updates", "batch")}
     small |= {"stages.aot-sft.length": 2, "stages.aot-sft.spread": 0, "stages.cot-sft.batch": 4}
-    summary = tersely.train(tiny_recipe, model=HUB_MODEL, set=small, max_tokens=30, temperature=0, out=tmp_path)
+    summary = tersely.train(
+        tiny_recipe, model=HUB_MODEL, set=small, max_tokens=30, temperature=0, out=tmp_path
+    )
     assert [stage.name for stage in summary.stages] == ["aot-sft", "aot-o3", "cot-sft"]
     assert all(stage.supervised_tokens for stage in summary.stages)
     assert tersely.solve(tmp_path, "2 3 4 -> 10").tokens <= 30

@@ -33,7 +33,9 @@ def visit():
 
 def test_the_report_shows_the_run(visit, tiny_run):
     page = visit(tiny_run / "report.html")
-    for row, result in zip(page.locator("#results tbody tr").all(), Run(tiny_run).summary().results, strict=False):
+    for row, result in zip(
+        page.locator("#results tbody tr").all(), Run(tiny_run).summary().results, strict=False
+    ):
         assert row.inner_text().startswith(f"{result.name}\t{result.accuracy:.1%} (")
     assert page.locator("#results .chart .errorbar").count() == 3
     assert page.locator("#training .chart .scatterlayer").count() >= 5

@@ -30,7 +30,7 @@ def demonstrations(spec, count=15, **style):
 
 
 @pytest.mark.parametrize("spec", SPECS)
-@pytest.mark.parametrize("style", ["cot", "random", "dfs", "best-first"])
+@pytest.mark.parametrize("style", ["cot", "random", "restarts", "dfs", "best-first"])
 @pytest.mark.parametrize("form", ["paper", "compact"])
 def test_what_is_written_replays_as_written(spec, style, form):
     made = list(demonstrations(spec, style=style, max_steps=2000))
@@ -39,9 +39,15 @@ def test_what_is_written_replays_as_written(spec, style, form):
         text = write(task, problem, actions, form).text
         for variant in (text, text.replace("\n", "\r\n"), text.rstrip()):
             verdict = judge(task, problem, variant)
-            assert (verdict.status, verdict.trace.length, verdict.trace.invalid_steps) == ("correct", len(actions), 0)
-        assert [(s.state, s.next_state) for s in verdict.trace.steps] == [(a.state, a.move.next_state) for a in actions]
-        assert len({action[:2] for action in actions}) == len(actions) or style == "dfs"
+            assert (verdict.status, verdict.trace.length, verdict.trace.invalid_steps) == (
+                "correct",
+                len(actions),
+                0,
+            )
+        assert [(s.state, s.next_state) for s in verdict.trace.steps] == [
+            (a.state, a.move.next_state) for a in actions
+        ]
+        assert len({action[:2] for action in actions}) == len(actions) or style in ("dfs", "restarts")
         task.check(problem, verdict.extracted)
         if style in ("cot", "random"):
             assert gap_to_optimal(task, problem, verdict) == 0
@@ -91,7 +97,9 @@ def test_y_star_leaves_out_loops_and_the_gap_counts_the_rest():
     assert (verdict.trace.path, gap_to_optimal(task, problem, verdict)) == ([2, 3, 4], 2)
 
 
-@pytest.mark.parametrize("filler", ["let me think " * 30 + "\n", "\n" * 90, " " * 720 + "\n", "x" * 540 + "\n"])
+@pytest.mark.parametrize(
+    "filler", ["let me think " * 30 + "\n", "\n" * 90, " " * 720 + "\n", "x" * 540 + "\n"]
+)
 def test_stray_text_is_charged(filler):
     # A typical step here is 9 pieces, and each filler is 90 or 91.
     assert replay(GAME, PROBLEM, filler + SEARCH).length in (15, 16)
@@ -101,18 +109,37 @@ def test_stray_text_is_charged(filler):
 @pytest.mark.parametrize("form", ["paper", "compact"])
 def test_mangled_traces_never_crash_or_pass_falsely_and_can_be_coached(spec, form):
     rng = random.Random(2)
-    junk = ["", "\n", "|", "/0", "restart ", "back :", "9" * 5000, "²", "٣", "İ", "\x00", "-", "State:", "\\boxed{"]
+    junk = [
+        "",
+        "\n",
+        "|",
+        "/0",
+        "restart ",
+        "back :",
+        "9" * 5000,
+        "²",
+        "٣",
+        "İ",
+        "\x00",
+        "-",
+        "State:",
+        "\\boxed{",
+    ]
     for task, problem, actions in demonstrations(spec, length=8):
         words = write(task, problem, actions, form).text.split(" ")
         for _ in range(20):
             mangled = list(words)
             for _ in range(rng.randint(1, 3)):
                 at = rng.randrange(len(mangled))
-                mangled[at] = rng.choice([rng.choice(words), rng.choice(junk), mangled[at] + rng.choice(junk)])
+                mangled[at] = rng.choice(
+                    [rng.choice(words), rng.choice(junk), mangled[at] + rng.choice(junk)]
+                )
             verdict = judge(task, problem, " ".join(mangled))
             if verdict.status == "correct":
                 task.check(problem, verdict.extracted)
-            lesson = judge(task, problem, write(task, problem, coach(task, problem, verdict.trace, rng), form).text)
+            lesson = judge(
+                task, problem, write(task, problem, coach(task, problem, verdict.trace, rng), form).text
+            )
             assert (lesson.status, lesson.trace.invalid_steps) == ("correct", 0)
 
 
@@ -124,6 +151,8 @@ def test_coaching_corrects_a_false_result_and_does_not_teach_the_bad_move():
 
 
 def test_a_drill_that_misses_breaks_off_at_the_restart():
-    written = [write(*made, "compact") for made in demonstrations("game-of-x", 30, style="drill", slips=1)]
+    written = [write(*made, "compact") for made in demonstrations("game-of-x", 30, style="drill")]
     assert any(not each.finished for each in written)
-    assert all(each.text.endswith("\nrestart") != each.finished and each.text.count("\n") == 3 for each in written)
+    assert all(
+        each.text.endswith("\nrestart") != each.finished and each.text.count("\n") == 3 for each in written
+    )

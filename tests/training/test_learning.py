@@ -25,20 +25,20 @@ def test_rl_alone_raises_the_score(course):
     probe = RlLearner(RlStage(kind="rl", batch=300, kl=0), course)
 
     def score():
-        metrics = probe.accumulate(-1)
+        metrics = next(probe.accumulate(-1))
         course.model.network.zero_grad()
         return metrics["score"]
 
     before = score()
     learner, updater = RlLearner(stage, course), Updater(course.model, stage, stage.updates)
     for update in range(stage.updates):
-        learner.accumulate(update)
-        updater.apply(update)
+        for _ in learner.accumulate(update):
+            updater.apply(update)
     assert score() > before + 0.15
 
 
 def test_sampler_policy_and_reference_share_the_temperature(course):
-    metrics = RlLearner(RlStage(kind="rl", temperature=0.6), course).accumulate(0)
+    metrics = next(RlLearner(RlStage(kind="rl", temperature=0.6), course).accumulate(0))
     assert metrics["kl"] == pytest.approx(0, abs=1e-6)
     assert metrics["sampler_gap"] < 1e-4
 
@@ -48,7 +48,10 @@ def test_the_supervised_loss_is_plain_cross_entropy_on_taught_tokens(course):
     examples = course.demonstrate(Style(style="drill"), course.problems[:20], rng)
     examples += course.demonstrate(Style(length=9), course.problems[:40], rng)
     width = max(len(e.prompt_ids + e.ids) for e in examples)
-    ids, labels = torch.zeros(len(examples), width, dtype=torch.long), torch.full((len(examples), width), -100)
+    ids, labels = (
+        torch.zeros(len(examples), width, dtype=torch.long),
+        torch.full((len(examples), width), -100),
+    )
     for row, (prompt, response, untaught) in enumerate(examples):
         ids[row, : len(prompt + response)] = torch.tensor(prompt + response)
         for at in set(range(len(response))) - set(untaught):
@@ -62,7 +65,9 @@ def test_long_traces_are_left_out_and_counted_never_cut(course, capsys):
     course.model.card = course.model.card.model_copy(update={"max_tokens": 70})
     learner = SftLearner("s", SftStage(kind="sft", length=8, spread=3, traces=200), course, 0)
     assert f"left out {200 - len(learner.examples)} of 200" in capsys.readouterr().err
-    assert all(e.ids[-1] == course.model.tokenizer.eos_token_id and len(e.ids) <= 70 for e in learner.examples)
+    assert all(
+        e.ids[-1] == course.model.tokenizer.eos_token_id and len(e.ids) <= 70 for e in learner.examples
+    )
 
 
 def test_cot_gets_as_much_supervised_training(tiny_run):

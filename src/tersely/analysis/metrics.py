@@ -48,7 +48,9 @@ def pass_at_k(groups: Iterable[Sequence[Sample]]) -> dict[int, float]:
     """The unbiased estimate, for each k that every problem has enough samples for."""
     counts = [(len(group), sum(sample.status == "correct" for sample in group)) for group in groups]
     most = min((n for n, _ in counts), default=0)
-    ks = sorted({*range(1, 11), *(2**power for power in range(20)), 20, 50, 100, most} & set(range(1, most + 1)))
+    ks = sorted(
+        {*range(1, 11), *(2**power for power in range(20)), 20, 50, 100, most} & set(range(1, most + 1))
+    )
     return {k: fmean(1 - math.comb(n - right, k) / math.comb(n, k) for n, right in counts) for k in ks}
 
 
@@ -98,7 +100,9 @@ def summarise(name: str, samples: Sequence[Sample], decoding: Decoding | None = 
     )
 
 
-def compare(name: str, samples: Sequence[Sample], baseline: str, others: Sequence[Sample]) -> Comparison | None:
+def compare(
+    name: str, samples: Sequence[Sample], baseline: str, others: Sequence[Sample]
+) -> Comparison | None:
     """None where the two share fewer than two problems."""
     ours, theirs = by_problem(samples), by_problem(others)
     shared = [key for key in ours if key in theirs]

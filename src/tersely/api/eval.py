@@ -43,7 +43,9 @@ def eval(
 
     def measure() -> tuple[Summary, dict[str, list[Sample]]]:
         loaded = source.load_for(rows)
-        graded = {name: each.run(loaded, rows, decoding, seed, samples, name) for name, each in strategies.items()}
+        graded = {
+            name: each.run(loaded, rows, decoding, seed, samples, name) for name, each in strategies.items()
+        }
         first, *others = graded
         summary = Summary(
             task=", ".join(task.spec for task in dict.fromkeys(row.task for row in rows)),
@@ -54,14 +56,18 @@ def eval(
 
     if out is None:
         return measure()[0]
-    weights = sorted((file.name, file.stat().st_mtime_ns) for file in Path(source.location).glob("*.safetensors"))
+    weights = sorted(
+        (file.name, file.stat().st_mtime_ns) for file in Path(source.location).glob("*.safetensors")
+    )
     settings = {
         "model": source.location,
         "seed": seed,
         "samples": samples,
         "problems": len(rows),
         **decoding.model_dump(),
-        "fingerprint": digest([weights, [(row.task.spec, row.task.write_problem(row.problem)) for row in rows]]),
+        "fingerprint": digest(
+            [weights, [(row.task.spec, row.task.write_problem(row.problem)) for row in rows]]
+        ),
         "strategies": {name: each.model_dump() for name, each in strategies.items()},
     }
     with Run.claim(Path(out), "eval", settings) as run:

@@ -19,7 +19,9 @@ def grade(file: str | Path, *, task: str | None = None, fields: Mapping[str, str
     with progress("grading", len(rows)) as advance:
         for row in rows:
             samples.append(
-                grade_response(row.task, row.problem, row.response, row.finish_reason, id=row.id, tokens=row.tokens)
+                grade_response(
+                    row.task, row.problem, row.response, row.finish_reason, id=row.id, tokens=row.tokens
+                )
             )
             advance()
     counts = Counter(sample.status for sample in samples)

@@ -37,7 +37,9 @@ class ModelSource:
             trained = load_task(self.card.task)
             strange = [trained.outside(row.problem) for row in rows if row.task.name == trained.name]
             if strange := list(filter(None, strange)):
-                which = "this problem is" if len(rows) == 1 else f"{len(strange):,} of {len(rows):,} problems are"
+                which = (
+                    "this problem is" if len(rows) == 1 else f"{len(strange):,} of {len(rows):,} problems are"
+                )
                 note(f"note: {which} outside what the model was trained on: {strange[0]}")
         require_torch()
         from tersely.models.local import LocalModel

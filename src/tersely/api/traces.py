@@ -17,7 +17,9 @@ from tersely.tasks import Split, draw_problems, load_task
 
 
 class Options(Style):
-    style: Literal["cot", "random", "dfs", "best-first"] = "random"  # a drill may end without a solution
+    style: Literal["cot", "random", "restarts", "dfs", "best-first"] = (
+        "random"  # a drill may end without a solution
+    )
     form: Form = "paper"
     split: Split = "train"
 

@@ -26,7 +26,9 @@ STRATEGY_HELP = "single (the default), or retry:attempts=N to sample until the v
 Model = Annotated[str, Argument(help="A run folder, a model folder or a Hub name.")]
 Task = Annotated[str | None, Option(help=TASK_HELP)]
 Data = Annotated[Path | None, Option(help="A JSONL, JSON, CSV or Parquet file of problems.")]
-Fields = Annotated[list[str] | None, Option(metavar="FIELD=COLUMN", help="Name a column, as in problem=query.")]
+Fields = Annotated[
+    list[str] | None, Option(metavar="FIELD=COLUMN", help="Name a column, as in problem=query.")
+]
 MaxTokens = Annotated[int | None, Option(help="The longest response.")]
 Temperature = Annotated[float | None, Option(help="0 is greedy. The default comes from the model.")]
 Seed = Annotated[int, Option(help="Fixes the random choices.")]
@@ -48,7 +50,9 @@ def train(
     set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a recipe key.")] = None,
     field: Fields = None,
     max_tokens: MaxTokens = None,
-    temperature: Annotated[float | None, Option(help="Evaluate at this one, not the best on validation.")] = None,
+    temperature: Annotated[
+        float | None, Option(help="Evaluate at this one, not the best on validation.")
+    ] = None,
     seed: Annotated[int | None, Option(help="Fixes the random choices.")] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default under runs/.")] = None,
     as_json: Json = False,
@@ -105,7 +109,7 @@ def eval(
 @app.command()
 def solve(
     model: Model,
-    problem: Annotated[str, Argument(help="In quotes, as in '2 3 7 9 -> 26'.")],
+    problem: Annotated[str, Argument(help="In quotes, as in '2 3 7 9 -> 21'.")],
     task: Task = None,
     strategy: Annotated[str, Option(help=STRATEGY_HELP, show_default=False)] = "single",
     max_tokens: MaxTokens = None,
@@ -115,7 +119,13 @@ def solve(
 ) -> None:
     """Have a model solve one problem, and check its answer."""
     solution = tersely.solve(
-        model, problem, task=task, strategy=strategy, max_tokens=max_tokens, temperature=temperature, seed=seed
+        model,
+        problem,
+        task=task,
+        strategy=strategy,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        seed=seed,
     )
     print(solution.model_dump_json() if as_json else show.solution(solution))
 
@@ -136,7 +146,7 @@ def grade(
 def traces(
     task: Annotated[str, Option(help=TASK_HELP)],
     count: Annotated[int, Option(help="How many, each of a different problem.")] = 10,
-    style: Annotated[str, Option(help="cot, random, dfs or best-first.")] = "random",
+    style: Annotated[str, Option(help="cot, random, restarts, dfs or best-first.")] = "random",
     form: Annotated[str, Option(help="paper or compact.")] = "paper",
     length: Annotated[float, Option(help="The mean steps of a random trace.")] = 20,
     spread: Annotated[float, Option(help="Their standard deviation.")] = 5,
@@ -163,7 +173,11 @@ def traces(
         rows = {"out": str(out)} if out else {"rows": [sample.model_dump() for sample in samples]}
         print(json.dumps({"traces": len(samples), **rows}))
     else:
-        print(f"wrote {len(samples):,} traces to {out}" if out else "\n".join(s.model_dump_json() for s in samples))
+        print(
+            f"wrote {len(samples):,} traces to {out}"
+            if out
+            else "\n".join(s.model_dump_json() for s in samples)
+        )
 
 
 @app.command()

@@ -24,7 +24,9 @@ def summary(summary: Summary) -> str:
 
 
 def solution(solution: Solution) -> str:
-    outcome = f"Answer: {solution.answer}" if solution.status == "correct" else f"Not solved: {solution.reason}"
+    outcome = (
+        f"Answer: {solution.answer}" if solution.status == "correct" else f"Not solved: {solution.reason}"
+    )
     cost = f"{solution.status}, {solution.steps} steps, {solution.tokens} tokens"
     return _printable(f"{solution.response.rstrip()}\n\n{outcome}\n({cost})")
 
@@ -36,7 +38,9 @@ def grades(grades: Grades) -> str:
         lines.append(f"... and {len(failures) - LISTED_FAILURES:,} more; --json lists every row")
     lines.append(", ".join(f"{count:,} {status}" for status, count in grades.counts.items()))
     if grades.accuracy is not None and grades.accuracy_ci:
-        lines.append(f"accuracy {tables.share(grades.accuracy, grades.accuracy_ci)} on {grades.problems:,} problems")
+        lines.append(
+            f"accuracy {tables.share(grades.accuracy, grades.accuracy_ci)} on {grades.problems:,} problems"
+        )
     if len(grades.pass_at_k) > 1:
         lines.append(_pass_at_k(grades.pass_at_k))
     return _printable("\n".join(lines))

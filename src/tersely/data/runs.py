@@ -49,12 +49,17 @@ class Run:
     def refuse_if_taken(self, command: str, settings: Mapping[str, Any]) -> None:
         if not self.path.exists():
             return
-        if self.path.is_dir() and {file.name for file in self.path.iterdir()} <= {LOCK, "config.toml" + PARTIAL}:
+        if self.path.is_dir() and {file.name for file in self.path.iterdir()} <= {
+            LOCK,
+            "config.toml" + PARTIAL,
+        }:
             return
         try:
             stored = self.config()
         except InputError:
-            raise InputError(f"{self.path} exists and is not this run's folder; choose another --out") from None
+            raise InputError(
+                f"{self.path} exists and is not this run's folder; choose another --out"
+            ) from None
         stored.pop("versions", None)
         old, new = _flatten(stored), _flatten(tomllib.loads(_toml(command, settings)))
         if changed := [key for key in new | old if old.get(key) != new.get(key)]:
@@ -69,7 +74,9 @@ class Run:
             config = tomllib.loads((self.path / "config.toml").read_text(encoding="utf-8"))
             newer = config["tersely"]["format"] > RUN_FORMAT
         except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(f"{self.path} is not a run folder; give one made by train or eval --out") from None
+            raise InputError(
+                f"{self.path} is not a run folder; give one made by train or eval --out"
+            ) from None
         if newer:
             raise InputError(f"{self.path} was written by a newer tersely; upgrade to read it")
         return config

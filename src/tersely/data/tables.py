@@ -12,7 +12,14 @@ from tersely.errors import InputError
 
 Records = Iterator[tuple[str, Any]]  # each with its place in the file
 
-FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv", ".parquet": "parquet"}
+FORMATS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+}
 HEADER_WITHIN = 20  # lines
 
 
@@ -55,7 +62,9 @@ def read_records(path: Path, headings: Collection[str]) -> Records:
             yield from _parquet(path)
             return
         text = path.read_text(encoding="utf-8-sig")
-        yield from _csv(text, headings) if kind == "csv" else _json(text) if kind == "json" else _json_lines(text)
+        yield from (
+            _csv(text, headings) if kind == "csv" else _json(text) if kind == "json" else _json_lines(text)
+        )
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError, RecursionError) as error:
@@ -97,7 +106,9 @@ def _csv(text: str, headings: Collection[str]) -> Records:
             raise csv.Error(f"two columns are named {twice[0]!r}")
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(f"more cells than columns; put quotes round any cell that holds {delimiter!r}")
+                raise csv.Error(
+                    f"more cells than columns; put quotes round any cell that holds {delimiter!r}"
+                )
             if any(cell.strip() for cell in cells) and cells != header:
                 padded = cells + [""] * len(header)
                 yield f"line {skipped + reader.line_num}", dict(zip(header, padded, strict=False))
@@ -108,7 +119,11 @@ def _csv(text: str, headings: Collection[str]) -> Records:
 def _find_header(text: str, headings: Collection[str]) -> tuple[int, str]:
     """The line and delimiter that give the most known column names."""
     known, skipped, delimiter = max(
-        (len({field_name(cell.strip(' "')) for cell in line.split(delimiter)} & set(headings)), -index, delimiter)
+        (
+            len({field_name(cell.strip(' "')) for cell in line.split(delimiter)} & set(headings)),
+            -index,
+            delimiter,
+        )
         for index, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
         for delimiter in ",;\t|"
         if delimiter in line or delimiter == ";"  # a lone column's cells may well hold commas

@@ -108,7 +108,9 @@ class LocalModel:
 
     def _rollout(self, prompt: list[int], ids: list[int], logprobs: list[float]) -> Rollout:
         stopped = ids[-1] in self.stop_ids
-        text = self.tokenizer.backend_tokenizer.decode(ids[:-1] if stopped else ids, skip_special_tokens=False)
+        text = self.tokenizer.backend_tokenizer.decode(
+            ids[:-1] if stopped else ids, skip_special_tokens=False
+        )
         return Rollout(prompt, ids, logprobs, text, "stop" if stopped else "length")
 
     def _batch_size(self, length: int) -> int:
@@ -116,7 +118,9 @@ class LocalModel:
         config, device = self.network.config.get_text_config(), self.network.device
         heads = config.num_attention_heads
         channels = getattr(config, "head_dim", None) or config.hidden_size // heads
-        cached = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * channels
+        cached = (
+            2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * channels
+        )
         row_bytes = 1.5 * length * cached * self.network.dtype.itemsize + 16 * config.vocab_size
         budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else CPU_BATCH_BYTES
         return max(1, min(MAX_BATCH, int(budget / row_bytes)))

@@ -94,7 +94,9 @@ class _Batch:
 
 def _uniform_draws(prompts: Sequence[tuple[int, ...]], seeds: Sequence[int], count: int) -> Tensor:
     """Each request has a stream of its own, so its sample does not depend on the rest of the batch."""
-    streams = (np.random.default_rng([seed % 2**64, *prompt]) for prompt, seed in zip(prompts, seeds, strict=True))
+    streams = (
+        np.random.default_rng([seed % 2**64, *prompt]) for prompt, seed in zip(prompts, seeds, strict=True)
+    )
     return torch.from_numpy(np.stack([stream.random(count, dtype=np.float32) for stream in streams]))
 
 

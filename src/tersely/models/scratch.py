@@ -35,7 +35,9 @@ def scratch_tokenizer(task: Task) -> PreTrainedTokenizerFast:
             decoders.Replace("\n ", "\n"),
         ]
     )
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END, pad_token=END, unk_token=UNKNOWN)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token=END, pad_token=END, unk_token=UNKNOWN
+    )
 
 
 def scratch_network(shape: Shape, tokenizer: PreTrainedTokenizerFast, seed: int) -> Any:
@@ -58,7 +60,9 @@ def scratch_network(shape: Shape, tokenizer: PreTrainedTokenizerFast, seed: int)
         torch.manual_seed(seed)
         network = GPTNeoXForCausalLM(config)
         embeddings = network.get_input_embeddings().weight.normal_(0, EMBEDDING_SCALE)
-        numbers = dict(sorted((i, int(token)) for token, i in tokenizer.get_vocab().items() if token.isdigit()))
+        numbers = dict(
+            sorted((i, int(token)) for token, i in tokenizer.get_vocab().items() if token.isdigit())
+        )
         features = _number_features(torch.tensor(list(numbers.values())), shape.width)
         embeddings[list(numbers)] = EMBEDDING_SCALE * features + 0.2 * embeddings[list(numbers)]
     return network

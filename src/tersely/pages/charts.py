@@ -68,11 +68,15 @@ def solved_within(samples: Mapping[str, Sequence[Sample]], colours: Mapping[str,
     for name, each in samples.items():
         solved = np.bincount([s.steps for s in each if s.status == "correct"], minlength=longest + 1).cumsum()
         line = {"shape": "hv", "color": colours[name]}
-        data.append({"name": name, "y": (solved / len(each)).round(4).tolist(), "mode": "lines", "line": line})
+        data.append(
+            {"name": name, "y": (solved / len(each)).round(4).tolist(), "mode": "lines", "line": line}
+        )
     return _figure("Share solved within a number of steps", data, "steps", tickformat=".0%", range=[0, 1.03])
 
 
-def training_curves(stages: Mapping[str, Sequence[dict[str, Any]]], colours: Mapping[str, str]) -> list[Figure]:
+def training_curves(
+    stages: Mapping[str, Sequence[dict[str, Any]]], colours: Mapping[str, str]
+) -> list[Figure]:
     figures = []
     for key, title in CURVES.items():
         data = [

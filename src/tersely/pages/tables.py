@@ -42,7 +42,9 @@ def comparisons(comparisons: Sequence[Comparison]) -> Table:
     return [["Paired", "Accuracy, points", "Change in steps"]] + [
         [
             f"{each.name} vs {each.baseline}",
-            "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in (each.accuracy_gain, *each.accuracy_gain_ci))),
+            "{:+.1f} ({:+.1f} to {:+.1f})".format(
+                *(100 * x for x in (each.accuracy_gain, *each.accuracy_gain_ci))
+            ),
             "-"
             if each.step_cut is None or each.step_cut_ci is None
             else f"{-each.step_cut:+.0%} ({-100 * each.step_cut_ci[1]:+.0f} to {-100 * each.step_cut_ci[0]:+.0f})",

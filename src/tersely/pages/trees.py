@@ -51,4 +51,6 @@ def lay_out(task: Task, problem: Problem, trace: Trace) -> Tree:
         node.y = rows * ROW
         rows += not children[index]
         stack += reversed(children[index])
-    return Tree(nodes, max(node.x + node.width for node in nodes), rows * ROW, len(trace.steps) + 1 - len(nodes))
+    return Tree(
+        nodes, max(node.x + node.width for node in nodes), rows * ROW, len(trace.steps) + 1 - len(nodes)
+    )

@@ -8,7 +8,7 @@ from tersely.steps.styles import one_try
 from tersely.tasks import Task
 
 
-def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random, foresight: bool = False) -> list[Action]:
+def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random) -> list[Action]:
     """Keep the attempt's first tries, with true results, and let the solver finish.
 
     The model's bad moves stay in the text but are not taught, so the lesson is how to recover from the dead
@@ -16,7 +16,7 @@ def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random, foresi
     """
     actions = _sound_prefix(task, problem, trace, tries=rng.randint(1, trace.backtracks + 1))
     here = actions[-1].move.next_state if actions else problem.start
-    actions += one_try(task, Problem(here, problem.goal), rng, foresight=foresight)
+    actions += one_try(task, Problem(here, problem.goal), rng)
     if actions[-1].move.next_state != problem.goal:
         distances = {action.state: task.distance(action.state, problem.goal) for action in actions}
         nearest = min((state for state in distances if distances[state]), key=lambda s: distances[s] or 0)
@@ -34,7 +34,9 @@ def _sound_prefix(task: Task, problem: Problem, trace: Trace, tries: int) -> lis
         if not tries or step.state not in reached or problem.goal in reached:
             break
         choice = step.move.partition(task.choice_end)[0]
-        move = next((m for m in task.moves(step.state) if m.text.partition(task.choice_end)[0] == choice), None)
+        move = next(
+            (m for m in task.moves(step.state) if m.text.partition(task.choice_end)[0] == choice), None
+        )
         if move is None or (step.state, move) in made:
             break
         good = task.good_moves(step.state, problem.goal)

@@ -66,5 +66,7 @@ def _stray_steps(task: Task, problem: Problem, text: str, form: Form, claims: li
         return 0
     typical = "a step"
     for move in task.moves(problem.start)[:1]:
-        typical = write(task, Problem(problem.start, move.next_state), [Action(problem.start, move)], form).text
+        typical = write(
+            task, Problem(problem.start, move.next_state), [Action(problem.start, move)], form
+        ).text
     return math.ceil(len(PIECE.findall(stray)) / len(PIECE.findall(typical)))

@@ -25,7 +25,6 @@ class Style(Config):
     spread: float = Field(5, ge=0, le=1_000, description="their standard deviation")
     max_steps: int = Field(200, ge=1, le=10_000, description="a search that needs more is dropped")
     tries: int = Field(1, ge=1, le=100, description="the most in a drill; a lone try may fail")
-    foresight: bool = Field(False, description="a drill leaves out a last move that cannot reach the goal")
 
     def explore(self, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
         return STYLES[self.style](self, task, problem, rng)
@@ -149,13 +148,13 @@ def _drill(style: Style, task: Task, problem: Problem, rng: random.Random) -> li
     actions: list[Action] = []
     for attempt in range(style.tries):
         slip = rng.randrange(max(1, depth - 1)) if attempt < min(slips, max(1, style.tries - 1)) else None
-        actions += one_try(task, problem, rng, slip, style.foresight)
+        actions += one_try(task, problem, rng, slip)
         if actions[-1].move.next_state == problem.goal:
             break
     return actions
 
 
-def one_try(task: Task, problem: Problem, rng: random.Random, slip: int | None = None, foresight: bool = False) -> list[Action]:
+def one_try(task: Task, problem: Problem, rng: random.Random, slip: int | None = None) -> list[Action]:
     """Play to the end: a good move wherever there is one, except at step `slip`, and otherwise a near miss."""
     actions: list[Action] = []
     state = problem.start
@@ -164,8 +163,6 @@ def one_try(task: Task, problem: Problem, rng: random.Random, slip: int | None =
             actions.append(Action(state, rng.choice(good)))
         else:
             last = not task.moves(moves[0].next_state)
-            if last and foresight:
-                break
             options = moves if last else rng.sample(moves, min(SLIP_CHOICES, len(moves)))
             actions.append(Action(state, _nearest(task, problem, options), taught=last))
         state = actions[-1].move.next_state

@@ -49,7 +49,9 @@ def _trace_fault(task: Task, problem: Problem, trace: Trace) -> str | None:
         return "the response has no steps"
     last = trace.steps[-1]
     if trace.path:
-        return None if last.next_state == problem.goal else "the trace reaches the goal but does not stop there"
+        return (
+            None if last.next_state == problem.goal else "the trace reaches the goal but does not stop there"
+        )
     index: int | None = len(trace.steps) - 1
     blame = None
     while index is not None and trace.steps[index].fault:

@@ -38,7 +38,13 @@ class Strategy(Config):
         """Every rollout spent on each job. The last of them is the answer."""
 
     def run(
-        self, model: Model, rows: Sequence[Row], decoding: Decoding, seed: int, samples: int = 1, label: str = ""
+        self,
+        model: Model,
+        rows: Sequence[Row],
+        decoding: Decoding,
+        seed: int,
+        samples: int = 1,
+        label: str = "",
     ) -> list[Sample]:
         """Answer and grade each row `samples` times. Steps and tokens include the discarded attempts."""
         wanted = [(row, index) for row in rows for index in range(samples)]

@@ -14,7 +14,9 @@ class Single(Strategy):
     def attempts_at(
         self, model: Model, jobs: Sequence[Job], decoding: Decoding, advance: Callable[[int], None]
     ) -> list[list[Rollout]]:
-        return [[rollout] for rollout in model.generate([job.request(model) for job in jobs], decoding, advance)]
+        return [
+            [rollout] for rollout in model.generate([job.request(model) for job in jobs], decoding, advance)
+        ]
 
 
 class Retry(Strategy):
@@ -33,7 +35,10 @@ class Retry(Strategy):
             tried, unsolved = unsolved, []
             for index, rollout in zip(tried, rollouts, strict=True):
                 spent[index].append(rollout)
-                if judge(jobs[index].task, jobs[index].problem, rollout.text, rollout.finish_reason).status != "correct":
+                if (
+                    judge(jobs[index].task, jobs[index].problem, rollout.text, rollout.finish_reason).status
+                    != "correct"
+                ):
                     unsolved.append(index)
             advance(len(tried) - len(unsolved))
             if not unsolved:

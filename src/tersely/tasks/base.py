@@ -163,6 +163,10 @@ class Task(Config, Generic[State]):
 @lru_cache(maxsize=2**17)
 def _good_moves(task: Task, state: Hashable, goal: Hashable) -> tuple[list[Move], list[Move]]:
     distance = task.distance(state, goal)
-    good = [m for m in task.moves(state) if task.distance(m.next_state, goal) == distance - 1] if distance else []
+    good = (
+        [m for m in task.moves(state) if task.distance(m.next_state, goal) == distance - 1]
+        if distance
+        else []
+    )
     bulks = sorted(task.bulk(move.next_state) for move in good)[: max(1, len(good) // 3)]
     return good, [move for move in good if task.bulk(move.next_state) <= bulks[-1]]

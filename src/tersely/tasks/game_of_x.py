@@ -289,7 +289,9 @@ def _completes(a: Number, others: frozenset[Number], target: Number, rules: Rule
     needed = [target - a, target + a, a - target, target * a]
     needed += [_operate(target, "/", a)] if a else list(itertools.islice(others, 1))
     needed += [_operate(a, "/", target)] if target else []
-    return any(result == target for b in needed if b in others for *_, result in _pair(a, _simplest(b), rules))
+    return any(
+        result == target for b in needed if b in others for *_, result in _pair(a, _simplest(b), rules)
+    )
 
 
 def _reductions(numbers: Numbers, rules: Rules, seen: set[Numbers]) -> Iterator[Numbers]:

@@ -25,7 +25,9 @@ def backward(
 
     def run(indices: list[int]) -> tuple[Tensor, dict[str, float]]:
         with model.autocast():
-            return loss(indices, token_logprobs(network, [sequences[index] for index in indices], temperature))
+            return loss(
+                indices, token_logprobs(network, [sequences[index] for index in indices], temperature)
+            )
 
     def run_apart(indices: list[int]) -> tuple[Sequence[Tensor], dict[str, float]]:
         value, figures = run(indices)

@@ -30,12 +30,16 @@ class Pipeline:
         self.recipe, self.task, self.splits = recipe, task, splits
         model = self._base_model()
         self.stages = {
-            name: stage for name, stage in recipe.stages.items() if model.card.scratch or not stage.scratch_only
+            name: stage
+            for name, stage in recipe.stages.items()
+            if model.card.scratch or not stage.scratch_only
         }
         course, problems = Course(model, task, splits["train"], ""), splits["train"][:PREFLIGHT_TRACES]
         for name, stage in self.stages.items():
             if isinstance(stage, SftStage):
-                require_enough(name, len(course.demonstrate(stage, problems, random.Random(0))), len(problems))
+                require_enough(
+                    name, len(course.demonstrate(stage, problems, random.Random(0))), len(problems)
+                )
 
     def _base_model(self) -> LocalModel:
         recipe = self.recipe
@@ -73,13 +77,17 @@ class Pipeline:
         fit(run, name, stage, model, learner, time.monotonic() - began)
         signal = [row["signal"] for row in run.metrics() if row["stage"] == name and "signal" in row]
         if signal and not any(signal):
-            note(f"{name}: RL had no signal, as each problem's responses all scored the same; try other problems")
+            note(
+                f"{name}: RL had no signal, as each problem's responses all scored the same; try other problems"
+            )
         if stage.evaluate:
             self._choose_temperature(model, name)
         with atomic(run.model_path(name)) as partial:
             model.save(partial)
 
-    def _sample(self, model: LocalModel, split: Split, label: str, temperature: float | None = None) -> list[Sample]:
+    def _sample(
+        self, model: LocalModel, split: Split, label: str, temperature: float | None = None
+    ) -> list[Sample]:
         rows = [Row(self.task, problem) for problem in self.splits[split]]
         return Single().run(model, rows, model.card.decoding(temperature), self.recipe.seed, label=label)
 

@@ -22,7 +22,9 @@ def split_problems(recipe: Recipe, task: Task, fields: Mapping[str, str]) -> Spl
             "validation": draw_problems(task, "validation", sizes.validation, at_least=sizes.validation),
             "train": draw_problems(task, "train", sizes.train),
         }
-    distinct = {task.canonical(row.problem): row.problem for row in read_rows(Path(recipe.data), task, fields)}
+    distinct = {
+        task.canonical(row.problem): row.problem for row in read_rows(Path(recipe.data), task, fields)
+    }
     splits: Splits = {"test": [], "validation": [], "train": []}
     for problem in distinct.values():
         splits[task.split(problem)].append(problem)

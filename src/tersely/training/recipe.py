@@ -26,7 +26,9 @@ class Stage(Config):
 class SftStage(Stage, Style):
     kind: Literal["sft"]
     traces: int = Field(64_000, ge=1, le=10**7, description="the most demonstrations to make")
-    match: list[StageName] = Field([], description="train on as many tokens as these stages did, not `updates`")
+    match: list[StageName] = Field(
+        [], description="train on as many tokens as these stages did, not `updates`"
+    )
 
 
 class RlStage(Stage, Reward):
@@ -40,7 +42,6 @@ class RlStage(Stage, Reward):
     policy: float = Field(1.0, ge=0, description="the weight of the RLOO loss")
     coached: int = Field(0, ge=0, description="responses a problem that the solver corrects and finishes")
     drills: int = Field(0, ge=0, le=2**16, description="drills mixed into each update")
-    foresight: bool = Field(False, description="lessons leave out a last move that cannot reach the goal")
     lesson_steps: int = Field(1, ge=1, le=1_000, description="optimizer steps that an update's lessons fill")
     max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="in place of the recipe's, for RL")
 

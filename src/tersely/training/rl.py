@@ -64,10 +64,14 @@ class RlLearner:
     def _sample(self, rng: random.Random) -> list[list[Episode]]:
         stage, model, task = self.stage, self.course.model, self.course.task
         problems = [p for p in rng.choices(self.course.problems, k=stage.batch) for _ in range(stage.samples)]
-        requests = [Request(model.card.write_prompt(task, problem), rng.getrandbits(63)) for problem in problems]
+        requests = [
+            Request(model.card.write_prompt(task, problem), rng.getrandbits(63)) for problem in problems
+        ]
         episodes = []
         for problem, rollout in zip(
-            problems, model.generate(requests, model.card.decoding(stage.temperature, stage.max_tokens)), strict=True
+            problems,
+            model.generate(requests, model.card.decoding(stage.temperature, stage.max_tokens)),
+            strict=True,
         ):
             verdict = judge(task, problem, rollout.text, rollout.finish_reason)
             episodes.append(Episode(problem, rollout, verdict, stage.values(verdict)))
@@ -100,12 +104,14 @@ class RlLearner:
     def _lessons(self, groups: Sequence[Sequence[Episode]], rng: random.Random) -> list[Example]:
         course = self.course
         coached = [
-            (episode.problem, coach(course.task, episode.problem, episode.verdict.trace, rng, self.stage.foresight))
+            (episode.problem, coach(course.task, episode.problem, episode.verdict.trace, rng))
             for group in groups
             for episode in group[: self.stage.coached]
         ]
         drilled = rng.choices(course.problems, k=self.stage.drills)
-        return course.encode(coached) + course.demonstrate(Style(style="drill", tries=DRILL_TRIES, foresight=self.stage.foresight), drilled, rng)
+        return course.encode(coached) + course.demonstrate(
+            Style(style="drill", tries=DRILL_TRIES), drilled, rng
+        )
 
 
 def spread_over_tokens(advantage: Values, trace: Trace, text: str, token_lines: Sequence[int]) -> list[float]:

@@ -52,7 +52,9 @@ class Course:
         model, card = self.model, self.model.card
         prompts = model.encode_prompts([card.write_prompt(self.task, problem) for problem, _ in traces])
         texts = [write(self.task, problem, actions, card.form) for problem, actions in traces]
-        encodings = model.tokenizer.backend_tokenizer.encode_batch([t.text for t in texts], add_special_tokens=False)
+        encodings = model.tokenizer.backend_tokenizer.encode_batch(
+            [t.text for t in texts], add_special_tokens=False
+        )
         stop, examples = [model.tokenizer.eos_token_id], []
         for prompt, written, encoding in zip(prompts, texts, encodings, strict=True):
             ids = encoding.ids + stop * written.finished

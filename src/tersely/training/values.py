@@ -50,5 +50,7 @@ def leave_one_out(group: Sequence[Values]) -> list[Values | None]:
         for index in scores:
             baseline = fmean(score for other, score in scores.items() if other != index)
             score, steps, stray = group[index]
-            advantages[index] = Values(score - baseline, [value - baseline for value in steps], stray - baseline)
+            advantages[index] = Values(
+                score - baseline, [value - baseline for value in steps], stray - baseline
+            )
     return advantages
