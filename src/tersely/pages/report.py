@@ -46,7 +46,8 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
 def _contents(runs: Sequence[Run]) -> dict[str, Any]:
     titles = [run.path.resolve().name for run in runs]
     titles = titles if len(set(titles)) == len(titles) else [str(run.path) for run in runs]
-    results, comparisons, costs, samples, finals, tasks = [], [], [], {}, [], {}
+    results, comparisons, costs, finals, tasks = [], [], [], [], []
+    samples: dict[str, list[Sample]] = {}
     curves, pairs = defaultdict(list), []
     for run, title in zip(runs, titles, strict=True):
         summary, prefix = run.summary(), f"{title}/" if len(runs) > 1 else ""
@@ -61,13 +62,13 @@ def _contents(runs: Sequence[Run]) -> dict[str, Any]:
             curves[prefix + row["stage"]].append(row)
         finals.append(results[-1].name)
         pairs += [prefix + name for name in _before_and_after(run, summary)]
-        tasks[summary.task] = None
+        tasks.append(summary.task)
     across = [compare(name, samples[name], finals[0], samples[finals[0]]) for name in finals[1:]]
     paired: list[Comparison] = [*comparisons, *filter(None, across)]
     colours = charts.palette([*samples, *curves])
     return {
         "title": ", ".join(titles),
-        "tasks": list(tasks),
+        "tasks": list(dict.fromkeys(tasks)),
         "results": tables.results(results),
         "comparisons": tables.comparisons(paired),
         "unpaired": None in across,

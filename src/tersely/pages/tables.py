@@ -39,18 +39,14 @@ def results(results: Sequence[Result]) -> Table:
 
 
 def comparisons(comparisons: Sequence[Comparison]) -> Table:
-    return [["Paired", "Accuracy, points", "Change in steps"]] + [
-        [
-            f"{each.name} vs {each.baseline}",
-            "{:+.1f} ({:+.1f} to {:+.1f})".format(
-                *(100 * x for x in (each.accuracy_gain, *each.accuracy_gain_ci))
-            ),
-            "-"
-            if each.step_cut is None or each.step_cut_ci is None
-            else f"{-each.step_cut:+.0%} ({-100 * each.step_cut_ci[1]:+.0f} to {-100 * each.step_cut_ci[0]:+.0f})",
-        ]
-        for each in comparisons
-    ]
+    rows = [["Paired", "Accuracy, points", "Change in steps"]]
+    for each in comparisons:
+        gain, change = (100 * x for x in (each.accuracy_gain, *each.accuracy_gain_ci)), "-"
+        if each.step_cut is not None and each.step_cut_ci is not None:
+            low, high = each.step_cut_ci
+            change = f"{-each.step_cut:+.0%} ({-100 * high:+.0f} to {-100 * low:+.0f})"
+        rows.append([f"{each.name} vs {each.baseline}", "{:+.1f} ({:+.1f} to {:+.1f})".format(*gain), change])
+    return rows
 
 
 def stages(costs: Sequence[StageCost]) -> Table:

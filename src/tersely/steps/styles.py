@@ -46,7 +46,9 @@ def _random(style: Style, task: Task, problem: Problem, rng: random.Random) -> l
     due = [*sorted(rng.randint(0, spare) for _ in solution[2:]), spare]
     seen = {problem.start, *(action.move.next_state for action in solution)}
     actions: list[Action] = []
-    anchors, explored, tried = [], [], set()
+    anchors: list[Any] = []
+    explored: list[Any] = []
+    tried: set[tuple[Any, Move]] = set()
 
     def fresh(state: Any) -> Move | None:
         moves = list(task.moves(state))
@@ -107,7 +109,8 @@ def _ranked(task: Task, problem: Problem, state: Any, rng: random.Random) -> lis
 def _depth_first(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
     """Depth-first search that tries the most promising move first."""
     limit = (task.distance(problem.start, problem.goal) or 0) + DEPTH_SLACK
-    depths, actions = {problem.start: 0}, []
+    depths = {problem.start: 0}
+    actions: list[Action] = []
     stack = [(problem.start, iter(_ranked(task, problem, problem.start, rng)))]
     while stack and len(actions) < style.max_steps:
         state, moves = stack[-1]
@@ -125,7 +128,8 @@ def _depth_first(style: Style, task: Task, problem: Problem, rng: random.Random)
 
 def _best_first(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
     """Always take the most promising untried move out of any state reached so far."""
-    seen, actions = {problem.start}, []
+    seen = {problem.start}
+    actions: list[Action] = []
     frontier = [(*ranked, problem.start) for ranked in _ranked(task, problem, problem.start, rng)]
     while frontier and len(actions) < style.max_steps:
         *_, move, state = heapq.heappop(frontier)
@@ -155,7 +159,7 @@ def _drill(style: Style, task: Task, problem: Problem, rng: random.Random) -> li
 
 
 def one_try(task: Task, problem: Problem, rng: random.Random, slip: int | None = None) -> list[Action]:
-    """Play to the end: a good move wherever there is one, except at step `slip`, and otherwise a near miss."""
+    """Play to the end: a good move wherever there is one, except at step `slip`, or else a near miss."""
     actions: list[Action] = []
     state = problem.start
     while state != problem.goal and (moves := task.moves(state)):

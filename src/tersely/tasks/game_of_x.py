@@ -144,7 +144,7 @@ class GameOfX(Task[Numbers]):
     def heuristic(self, state: Numbers, goal: Numbers) -> float:
         """How near the goal a number is now, or is after one more move."""
         made = [result for a, b in itertools.combinations(state, 2) for *_, result in _pair(a, b, self.rules)]
-        return float(min(abs(number - goal[0]) for number in made or state))
+        return min(abs(float(number - goal[0])) for number in made or state)
 
     def draw(self, rng: random.Random) -> Problem[Numbers] | None:
         start = tuple(sorted(rng.randint(self.low, self.high) for _ in range(self.numbers)))
@@ -227,7 +227,7 @@ def _pair(a: Number, b: Number, rules: Rules) -> Iterator[tuple[Number, str, Num
         options.append((small, "/", large))
     for left, operator, right in options:
         result = _operate(left, operator, right)
-        if rules.ceiling is None or abs(result) <= rules.ceiling:
+        if rules.ceiling is None or -rules.ceiling <= result <= rules.ceiling:
             yield left, operator, right, result
 
 
@@ -301,5 +301,5 @@ def _reductions(numbers: Numbers, rules: Rules, seen: set[Numbers]) -> Iterator[
         return
     states = {move.next_state for move in _moves(numbers, rules)} - seen
     seen |= states
-    for state in sorted(states, key=lambda s: (sum(abs(n - 5) + 99 * n.denominator for n in s), s)):
+    for state in sorted(states, key=lambda s: (sum(abs(float(n - 5)) + 99 * n.denominator for n in s), s)):
         yield from _reductions(state, rules, seen)

@@ -78,7 +78,7 @@ class Pipeline:
         signal = [row["signal"] for row in run.metrics() if row["stage"] == name and "signal" in row]
         if signal and not any(signal):
             note(
-                f"{name}: RL had no signal, as each problem's responses all scored the same; try other problems"
+                f"{name}: RL had no signal, as each problem's responses scored alike; try other problems"
             )
         if stage.evaluate:
             self._choose_temperature(model, name)

@@ -35,7 +35,7 @@ def split_problems(recipe: Recipe, task: Task, fields: Mapping[str, str]) -> Spl
     for split, problems in splits.items():
         if not problems:
             raise InputError(
-                f"{recipe.data} has too few problems: none of its {len(distinct):,} falls in the {split} split. "
-                "Give at least a few hundred"
+                f"{recipe.data} has too few problems: none of its {len(distinct):,} falls in the "
+                f"{split} split. Give at least a few hundred"
             )
     return {split: problems[: getattr(sizes, split)] for split, problems in splits.items()}
