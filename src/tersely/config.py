@@ -30,13 +30,16 @@ class Config(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(f"{source}: {explain(error)}") from None
+            raise InputError(f"{source}: {_explain(error)}") from None
 
 
-def explain(error: ValidationError) -> str:
+def _explain(error: ValidationError) -> str:
     """The first thing that is wrong, and where."""
     first = error.errors()[0]
-    where = ".".join(map(str, first["loc"]))
+    # Pydantic names a stage's kind between its name and its key, but no recipe does.
+    where = ".".join(
+        str(part) for depth, part in enumerate(first["loc"]) if (first["loc"][0], depth) != ("stages", 2)
+    )
     message = first["msg"].removeprefix("Value error, ")
     return f"{where}: {message}" if where else message
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 State = TypeVar("State", bound=Hashable)
 Status = Literal["correct", "wrong", "no_answer", "truncated", "error", "ungraded"]
@@ -141,6 +141,24 @@ class StageCost(BaseModel):
     seconds: float
     supervised_tokens: int
     sampled_tokens: int
+
+
+class Metrics(BaseModel):
+    """A line of `metrics.jsonl`, for the updates since the line before. What was not measured is left out."""
+
+    stage: str
+    update: int = Field(description="updates done so far")
+    seconds: float = Field(description="a sum, like the token counts; the rest are means")
+    supervised_tokens: int | None = None
+    sampled_tokens: int | None = None
+    loss: float | None = Field(default=None, description="cross-entropy a taught token")
+    score: float | None = Field(default=None, description="of the RL samples, like the next three")
+    accuracy: float | None = None
+    steps: float | None = None
+    backtracks: float | None = None
+    signal: float | None = Field(default=None, description="the share of samples with an advantage")
+    kl: float | None = Field(default=None, description="to the stage's starting model, a token")
+    sampler_gap: float | None = Field(default=None, description="between sampler and policy log-probs")
 
 
 class Summary(BaseModel):

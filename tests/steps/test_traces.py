@@ -15,7 +15,7 @@ GAME = load_task("game-of-x")
 PROBLEM = GAME.read_problem("4 9 10 13 -> 24")
 SEARCH = """\
 13 + 9 = 22 | 4 10
-restart 13 - 9 = 4 | 4 10
+restart 4 9 10 13 -> 24 : 13 - 9 = 4 | 4 10
 10 + 4 = 14 | 4
 back 4 4 10 : 10 - 4 = 6 | 4
 6 * 4 = 24
@@ -80,7 +80,7 @@ def test_an_invalid_step_off_the_path_is_counted_and_not_fatal():
         ("back 4 6 : 6 * 4 = 24\n", "step 1: it starts from a state that no valid step has reached"),
         ("State: 4 9 10 13\nThinking: magic\nNext state: 24\n", "step 1: 'magic' is not a move"),
         ("13 - 9 = 4 | 4 10\n", "ends at 4 4 10"),
-        (SEARCH + "restart 9 + 4 = 13 | 10 13\n", "does not stop there"),
+        (SEARCH + "back 4 9 10 13 : 9 + 4 = 13 | 10 13\n", "does not stop there"),
     ],
 )
 def test_a_failed_trace_says_why(text, reason):
@@ -153,6 +153,4 @@ def test_coaching_corrects_a_false_result_and_does_not_teach_the_bad_move():
 def test_a_drill_that_misses_breaks_off_at_the_restart():
     written = [write(*made, "compact") for made in demonstrations("game-of-x", 30, style="drill")]
     assert any(not each.finished for each in written)
-    assert all(
-        each.text.endswith("\nrestart") != each.finished and each.text.count("\n") == 3 for each in written
-    )
+    assert all(each.text.endswith(" :") != each.finished and each.text.count("\n") == 3 for each in written)

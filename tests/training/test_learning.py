@@ -2,11 +2,13 @@ import random
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from tersely.data.runs import Run
 from tersely.models.local import LocalModel
 from tersely.steps.styles import Style
 from tersely.tasks import draw_problems, load_task
+from tersely.training import gradients
 from tersely.training.optimizer import Muon, Updater
 from tersely.training.recipe import RlStage, SftStage
 from tersely.training.rl import RlLearner
@@ -43,7 +45,8 @@ def test_sampler_policy_and_reference_share_the_temperature(course):
     assert metrics["sampler_gap"] < 1e-4
 
 
-def test_the_supervised_loss_is_plain_cross_entropy_on_taught_tokens(course):
+@pytest.mark.parametrize("narrow", [0, 192])
+def test_the_supervised_loss_is_plain_cross_entropy_on_taught_tokens(course, tiny_run, narrow, monkeypatch):
     rng = random.Random(0)
     examples = course.demonstrate(Style(style="drill"), course.problems[:20], rng)
     examples += course.demonstrate(Style(length=9), course.problems[:40], rng)
@@ -56,8 +59,13 @@ def test_the_supervised_loss_is_plain_cross_entropy_on_taught_tokens(course):
         ids[row, : len(prompt + response)] = torch.tensor(prompt + response)
         for at in set(range(len(response))) - set(untaught):
             labels[row, len(prompt) + at] = response[at]
-    plain = course.model.network(ids.to(course.model.network.device), labels=labels).loss
+    network = AutoModelForCausalLM.from_pretrained(tiny_run / "models/aot-sft")
+    plain = network(ids, labels=labels).loss
+    plain.backward()
+    monkeypatch.setattr(gradients, "NARROW", narrow)  # two passes at once, or one after another
     assert imitate(course.model, examples)["loss"] == pytest.approx(plain.item(), rel=1e-3)
+    for ours, theirs in zip(course.model.network.parameters(), network.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad.cpu(), theirs.grad, atol=1e-4, rtol=1e-2)
     assert examples[-1].ids[-1] == course.model.tokenizer.eos_token_id
 
 

@@ -12,6 +12,7 @@ from tersely.config import Config
 from tersely.data.runs import Run
 from tersely.errors import InputError
 from tersely.records import Decoding, Problem, Rollout
+from tersely.steps.drafts import Drafter
 from tersely.steps.forms import Form, describe
 from tersely.tasks import Task
 
@@ -22,6 +23,8 @@ MAX_TOKENS = 131_072
 class Request(NamedTuple):
     prompt: str
     seed: int  # with the prompt, it fixes the sample whatever else is in the batch
+    drafter: Callable[[str], str] | None = None  # speeds sampling up, and never changes a sample
+    max_tokens: int | None = None  # a lower limit for this response alone
 
 
 class Card(Config):
@@ -50,6 +53,11 @@ class Card(Config):
     def write_prompt(self, task: Task, problem: Problem) -> str:
         text = task.write_problem(problem) + "\n"
         return text if self.prompt == "bare" else f"{task.instructions()} {describe(self.form)}\n{text}"
+
+    def request(self, task: Task, problem: Problem, seed: int) -> Request:
+        """Drafts pay only for a model that was trained to write in the rules' form."""
+        drafter = Drafter(task, problem, self.form) if self.task else None
+        return Request(self.write_prompt(task, problem), seed, drafter)
 
     def decoding(self, temperature: float | None = None, max_tokens: int | None = None) -> Decoding:
         """The model's own settings, except for those given."""

@@ -1,8 +1,9 @@
 """A Transformers causal LM on this machine, with its tokenizer and card."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +13,14 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from tersely.errors import InputError, quote
+from tersely.models.attention import adopt
 from tersely.models.base import CARD_FILE, Card, Request
-from tersely.models.sampler import sample
+from tersely.models.decoders import cache_shape
+from tersely.models.products import use_panels
+from tersely.models.sampler import Response, sample
 from tersely.records import Decoding, Rollout
 
-CPU_BATCH_BYTES = 2**30
+CPU_BATCH_BYTES = 2**31
 MAX_BATCH = 1024
 
 transformers.utils.logging.disable_progress_bar()
@@ -33,14 +37,18 @@ def prefers_bf16(device: torch.device) -> bool:
 
 class LocalModel:
     def __init__(self, network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, card: Card) -> None:
-        # Dropout stays off in training too, so that the policy that is updated is the one that sampled.
+        # Dropout stays off in training too, so the policy that is updated is the one that sampled.
         self.network = network.to(best_device()).eval()
+        adopt(self.network)
+        use_panels(self.network)
         self.tokenizer, self.card = tokenizer, card
+        backend = tokenizer.backend_tokenizer
+        self._encode = lru_cache(2**16)(lambda text: backend.encode(text, add_special_tokens=False).ids)
         self._newlines = cache(lambda token: tokenizer.decode([token]).count("\n"))
 
     @classmethod
     def load(cls, source: str | Path, *, trainable: bool = False) -> Self:
-        """Weights that will be trained stay in fp32, where small updates are not rounded away."""
+        """Weights to be trained stay in fp32, where small updates are not rounded away."""
         dtype = torch.bfloat16 if prefers_bf16(best_device()) and not trainable else torch.float32
         try:
             network = AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=False)
@@ -89,39 +97,52 @@ class LocalModel:
         self, requests: Sequence[Request], decoding: Decoding, advance: Callable[[int], None] | None = None
     ) -> list[Rollout]:
         prompts = self.encode_prompts([request.prompt for request in requests])
-        longest = max(map(len, prompts))
-        max_tokens = min(decoding.max_tokens, self.context - longest)
-        size = self._batch_size(longest + max_tokens)
-        sampled = []
-        for start in range(0, len(requests), size):
-            with self.autocast():
-                sampled += sample(
-                    self.network,
-                    [tuple(prompt) for prompt in prompts[start : start + size]],
-                    [request.seed for request in requests[start : start + size]],
-                    temperature=decoding.temperature,
-                    max_tokens=max_tokens,
-                    stop_ids=self.stop_ids,
-                    advance=advance,
+        responses = [
+            Response(
+                tuple(prompt),
+                request.seed,
+                min(
+                    decoding.max_tokens, request.max_tokens or decoding.max_tokens, self.context - len(prompt)
+                ),
+                request.drafter and self._in_tokens(request.drafter),
+            )
+            for request, prompt in zip(requests, prompts, strict=True)
+        ]
+        # Alike prompts go together, so that they are read once and their rows are about as long.
+        waiting = sorted(responses, key=lambda response: (len(response.prompt), response.prompt))
+        batches = -(-len(waiting) // self._batch_size(max(len(r.prompt) + r.limit for r in responses)))
+        size = -(-len(waiting) // batches)
+        with self.autocast():
+            for start in range(0, len(waiting), size):
+                sample(
+                    self.network, waiting[start : start + size], decoding.temperature, self.stop_ids, advance
                 )
-        return [self._rollout(prompt, *response) for prompt, response in zip(prompts, sampled, strict=True)]
+        return [self._rollout(prompt, response) for prompt, response in zip(prompts, responses, strict=True)]
 
-    def _rollout(self, prompt: list[int], ids: list[int], logprobs: list[float]) -> Rollout:
-        stopped = ids[-1] in self.stop_ids
+    def _in_tokens(self, drafter: Callable[[str], str]) -> Callable[[list[int]], Sequence[int]]:
+        decode, line = self.tokenizer.backend_tokenizer.decode, 0
+
+        def draft(ids: list[int]) -> Sequence[int]:
+            nonlocal line
+            text = decode(ids[line:], False)
+            if "\n" in text:
+                line = next(at for at in range(len(ids), line, -1) if self._newlines(ids[at - 1]))
+            return self._encode(drafter(text))
+
+        return draft
+
+    def _rollout(self, prompt: list[int], response: Response) -> Rollout:
+        ids, stopped = response.ids, response.ids[-1] in self.stop_ids
         text = self.tokenizer.backend_tokenizer.decode(
             ids[:-1] if stopped else ids, skip_special_tokens=False
         )
-        return Rollout(prompt, ids, logprobs, text, "stop" if stopped else "length")
+        return Rollout(prompt, ids, response.logprobs, text, "stop" if stopped else "length")
 
     def _batch_size(self, length: int) -> int:
         """As many sequences as fit with their caches full."""
-        config, device = self.network.config.get_text_config(), self.network.device
-        heads = config.num_attention_heads
-        channels = getattr(config, "head_dim", None) or config.hidden_size // heads
-        cached = (
-            2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * channels
-        )
-        row_bytes = 1.5 * length * cached * self.network.dtype.itemsize + 16 * config.vocab_size
+        network, device = self.network, self.network.device
+        cache_bytes = 2 * length * math.prod(cache_shape(network)) * network.dtype.itemsize
+        row_bytes = 1.25 * cache_bytes + 64 * network.config.get_text_config().vocab_size
         budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else CPU_BATCH_BYTES
         return max(1, min(MAX_BATCH, int(budget / row_bytes)))
 

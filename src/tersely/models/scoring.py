@@ -1,22 +1,23 @@
 """Log-probs of given responses, in passes small enough to keep memory bounded."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Module
-from transformers import PreTrainedModel
+from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
+from transformers import GradientCheckpointingLayer, PreTrainedModel
 
-PASS_FLOATS = 2**28  # activations and logits held at once on a CPU; a GPU gets a share of its memory
-PASS_OVERHEAD = 5e7  # a pass's fixed cost, as tokens times parameters
+from tersely.models.attention import Block, Packed, is_fast
 
-_PLACES: ContextVar[Tensor | None] = ContextVar("places", default=None)
-_HOOK_LOCK = threading.Lock()
+PASS_FLOATS = 2**28  # activations held at once on a CPU; a GPU gets a share of its memory
+LOGIT_FLOATS = 2**25
+SHARED_FROM = 32  # a prompt of this many tokens is read once for the responses in a pass
 
 
 class Continuation(Protocol):
@@ -27,23 +28,32 @@ class Continuation(Protocol):
     def ids(self) -> list[int]: ...
 
 
-def passes(network: PreTrainedModel, sequences: Sequence[Continuation]) -> list[list[int]]:
-    """Group the sequences' indices by length, starting a new pass when that costs less than padding."""
-    config = network.config.get_text_config()
-    floats = PASS_FLOATS
+def pass_tokens(network: PreTrainedModel) -> int:
+    """How many tokens' activations fit in a pass."""
+    config, floats = network.config.get_text_config(), PASS_FLOATS
     if network.device.type == "cuda":
         floats = torch.cuda.get_device_properties(network.device).total_memory // 16
-    token_limit = floats // (3 * config.vocab_size + 24 * config.hidden_size * config.num_hidden_layers)
-    overhead = max(16, PASS_OVERHEAD / (12 * config.hidden_size**2 * config.num_hidden_layers))
+    return floats // (24 * config.hidden_size * config.num_hidden_layers)
 
-    lengths = [len(sequence.prompt_ids) + len(sequence.ids) for sequence in sequences]
+
+def passes(network: PreTrainedModel, sequences: Sequence[Continuation], at_least: int = 1) -> list[list[int]]:
+    """Share the sequences' indices out evenly, with those of one long prompt or one length side by side."""
+    if not is_fast(network):
+        return [[index] for index in range(len(sequences))]
+    long = [tuple(s.prompt_ids) if len(s.prompt_ids) >= SHARED_FROM else () for s in sequences]
+    uses = Counter(long)
+    prompts = [prompt if uses[prompt] > 1 else () for prompt in long]
+    lengths = [len(s.prompt_ids) + len(s.ids) for s in sequences]
+    limit = min(pass_tokens(network), sum(lengths) / at_least + max(lengths) * (at_least > 1))
     groups: list[list[int]] = []
-    width = padding = 0
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        padding += width - lengths[index]
-        if not groups or padding > overhead or (len(groups[-1]) + 1) * width > token_limit:
+    used = 0
+    for index in sorted(range(len(sequences)), key=lambda index: (prompts[index], -lengths[index])):
+        used += lengths[index] - len(prompts[index]) * bool(
+            groups and prompts[groups[-1][-1]] == prompts[index]
+        )
+        if not groups or used > limit:
             groups.append([])
-            width, padding = lengths[index], 0
+            used = lengths[index]
         groups[-1].append(index)
     return groups
 
@@ -51,39 +61,66 @@ def passes(network: PreTrainedModel, sequences: Sequence[Continuation]) -> list[
 def token_logprobs(
     network: PreTrainedModel, sequences: Sequence[Continuation], temperature: float = 1.0
 ) -> Tensor:
-    """The log-prob of every response token, sequence after sequence, as one flat tensor."""
-    width = max(len(sequence.prompt_ids) + len(sequence.ids) for sequence in sequences)
-    tokens = np.zeros((len(sequences), width), dtype=np.int64)
-    # Responses are marked by position, not by id, so a stop token that doubles as padding is still scored.
-    scored = np.zeros(tokens.shape, dtype=bool)
-    for row, sequence in enumerate(sequences):
-        start, end = len(sequence.prompt_ids), len(sequence.prompt_ids) + len(sequence.ids)
-        tokens[row, :end] = sequence.prompt_ids + sequence.ids
-        scored[row, start:end] = True
-    inputs, targets, places = (
-        torch.from_numpy(array).to(network.device)
-        for array in (tokens[:, :-1], tokens[scored], np.flatnonzero(scored[:, 1:]))
+    """The log-prob of every response token in one pass, sequence after sequence, as a flat tensor."""
+    *arrays, blocks = _pack(sequences)
+    ids, positions, places, targets = (torch.from_numpy(np.array(each)).to(network.device) for each in arrays)
+    _recompute(network, len(ids) > pass_tokens(network))
+    if not is_fast(network):
+        logits = network(input_ids=ids[None], use_cache=False).logits[0, places]
+        return -cross_entropy(logits.float() / temperature, targets, reduction="none")
+    output = network.base_model(
+        input_ids=ids[None], position_ids=positions[None], use_cache=False, layout=Packed(blocks)
     )
-    with _scoring_only(network.get_output_embeddings(), places):
-        # Padding is on the right, where causal attention never looks, so no mask is needed.
-        logits = network(input_ids=inputs, use_cache=False).logits[0].float()
-    scaled = logits if temperature == 1 else logits / temperature
-    return -torch.nn.functional.cross_entropy(scaled, targets, reduction="none")
+    hidden = output.last_hidden_state.squeeze(0).index_select(0, places)
+    size = max(1, LOGIT_FLOATS // network.config.vocab_size)
+    if len(targets) <= size:
+        return _head(network, hidden, targets, temperature)
+    chunks = zip(hidden.split(size), targets.split(size), strict=True)
+    return torch.cat([checkpoint(_head, network, *each, temperature, use_reentrant=False) for each in chunks])
 
 
-@contextmanager
-def _scoring_only(head: Module, places: Tensor) -> Iterator[None]:
-    """Narrow the head's input in this thread. Calling the head directly would skip a model's logit scaling."""
-    with _HOOK_LOCK:
-        if _narrow not in head._forward_pre_hooks.values():
-            head.register_forward_pre_hook(_narrow)
-    token = _PLACES.set(places)
-    try:
-        yield
-    finally:
-        _PLACES.reset(token)
+def _head(network: PreTrainedModel, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
+    head = network.get_output_embeddings()
+    if cap := getattr(network.config, "final_logit_softcapping", None):
+        logits = torch.tanh(head(hidden) / cap) * (cap / temperature)
+    else:
+        logits = head(hidden / temperature)  # no head on the fast path has a bias
+    return -cross_entropy(logits.float(), targets, reduction="none")
 
 
-def _narrow(head: Module, args: tuple[Tensor, ...]) -> Tensor | None:
-    places = _PLACES.get()
-    return None if places is None else args[0].flatten(0, 1).index_select(0, places)[None]
+def _pack(
+    sequences: Sequence[Continuation],
+) -> tuple[list[int], list[int], list[int], list[int], list[Block]]:
+    """Input ids and their positions, the places that predict a response token, and those tokens.
+
+    Responses are marked by place, not by id, so a stop token that doubles as padding is still scored.
+    """
+    ids: list[int] = []
+    positions: list[int] = []
+    places: list[int] = []
+    blocks: list[Block] = []
+    for prompt, alike in itertools.groupby(sequences, lambda sequence: sequence.prompt_ids):
+        group, shared, prefix = list(alike), 0, None
+        if len(group) > 1 and len(prompt) >= SHARED_FROM:
+            shared, prefix = len(prompt) - 1, len(blocks)
+            ids += prompt[:shared]
+            positions += range(shared)
+            blocks.append(Block(1, shared))
+        for sequence in group:
+            own = prompt[shared:] + sequence.ids[:-1]
+            ids += own
+            positions += range(shared, shared + len(own))
+            places += range(len(ids) - len(sequence.ids), len(ids))
+            joins = blocks and blocks[-1][1:] == (len(own), prefix)
+            blocks.append(Block(blocks.pop().rows + 1 if joins else 1, len(own), prefix))
+    return ids, positions, places, [token for sequence in sequences for token in sequence.ids], blocks
+
+
+def _recompute(network: PreTrainedModel, wanted: bool) -> None:
+    """Checkpoint the layers for a sequence too long to hold. Their parts stay in eval mode."""
+    if wanted != getattr(network, "recomputing", False):
+        network.recomputing = wanted
+        for layer in network.modules():
+            if isinstance(layer, GradientCheckpointingLayer):
+                layer.training = layer.gradient_checkpointing = wanted
+                layer._gradient_checkpointing_func = partial(checkpoint, use_reentrant=False)

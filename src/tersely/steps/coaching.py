@@ -4,19 +4,23 @@ import random
 
 from tersely.records import Problem, Trace
 from tersely.steps.forms import Action
-from tersely.steps.styles import one_try
+from tersely.steps.styles import is_last, one_try
 from tersely.tasks import Task
 
 
-def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random) -> list[Action]:
+def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random, prune: float = 0) -> list[Action]:
     """Keep the attempt's first tries, with true results, and let the solver finish.
 
     The model's bad moves stay in the text but are not taught, so the lesson is how to recover from the dead
     ends that this model really meets.
     """
-    actions = _sound_prefix(task, problem, trace, tries=rng.randint(1, trace.backtracks + 1))
+    actions = [
+        action
+        for action in _legal_prefix(task, problem, trace, tries=rng.randint(1, trace.backtracks + 1))
+        if action.taught or not is_last(task, action.state) or rng.random() >= prune
+    ]
     here = actions[-1].move.next_state if actions else problem.start
-    actions += one_try(task, Problem(here, problem.goal), rng)
+    actions += one_try(task, Problem(here, problem.goal), rng, prune)
     if actions[-1].move.next_state != problem.goal:
         distances = {action.state: task.distance(action.state, problem.goal) for action in actions}
         nearest = min((state for state in distances if distances[state]), key=lambda s: distances[s] or 0)
@@ -24,27 +28,28 @@ def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random) -> lis
     return actions
 
 
-def _sound_prefix(task: Task, problem: Problem, trace: Trace, tries: int) -> list[Action]:
-    """The steps up to the first that is illegal, miscalculated or repeated, or that passes up the goal."""
+def _legal_prefix(task: Task, problem: Problem, trace: Trace, tries: int) -> list[Action]:
+    """The steps up to the first that is illegal or miscalculated, or that passes up a way to the goal."""
     actions: list[Action] = []
-    reached, made = {problem.start}, set()
+    reached = {problem.start}
     for step in trace.steps:
         tries -= step.backtrack
         # The solver only ever sees states that the rules produced.
         if not tries or step.state not in reached or problem.goal in reached:
             break
+        if step.backtrack and actions and task.good_moves(actions[-1].move.next_state, problem.goal):
+            break
         choice = step.move.partition(task.choice_end)[0]
         move = next(
             (m for m in task.moves(step.state) if m.text.partition(task.choice_end)[0] == choice), None
         )
-        if move is None or (step.state, move) in made:
+        if move is None:
             break
         good = task.good_moves(step.state, problem.goal)
-        if good and good[0].next_state == problem.goal and move not in good:
+        if good and move not in good and (good[0].next_state == problem.goal or step.state != problem.start):
             break
         actions.append(Action(step.state, move, taught=move in good))
         reached.add(move.next_state)
-        made.add((step.state, move))
         if step.fault:
             break
     return actions

@@ -13,6 +13,7 @@ from tersely.tasks import Move, Task
 Form = Literal["paper", "compact"]
 
 KEYWORDS = ["\n", "->", "|", ":", "restart", "back", "State:", "Thinking:", "Next", "state:"]
+LINES = {"paper": 3, "compact": 1}  # in a step
 MAX_LINE = 2_000
 LINE = rf"([^\n]{{0,{MAX_LINE}}}+)"
 PAPER_STEP = re.compile(
@@ -46,29 +47,35 @@ class Claim(NamedTuple):
     span: tuple[int, int]
 
 
-def write(task: Task, problem: Problem, actions: Iterable[Action], form: Form) -> Written:
-    """Write the steps. If they stop short of the goal, the text breaks off where the next move would be."""
+def write(
+    task: Task, problem: Problem, actions: Iterable[Action], form: Form, give_up: bool = False
+) -> Written:
+    """Write the steps. Short of the goal, the text gives up, or else breaks off before the next move."""
     text, untaught, here = "", [], problem.start
     for state, move, taught in actions:
-        text += _opening(task, problem, here, state, form)
+        text += opening(task, problem, here, state, form)
         if not taught:
             untaught.append((len(text), len(text) + len(move.text.partition(task.choice_end)[0].rstrip())))
-        text += move.text + _closing(task, move, form)
+        text += move.text + closing(task, move, form)
         here = move.next_state
-    if here != problem.goal:
-        text += _opening(task, problem, here, problem.start, form).rstrip(" ")
-    return Written(text, untaught, finished=here == problem.goal)
+    finished = give_up or here == problem.goal
+    if not finished:
+        text += opening(task, problem, here, problem.start, form).rstrip(" ")
+    return Written(text, untaught, finished)
 
 
-def _opening(task: Task, problem: Problem, here: Any, state: Any, form: Form) -> str:
+def opening(task: Task, problem: Problem, here: Any, state: Any, form: Form) -> str:
     if form == "paper":
         return f"State: {task.write_state(state)}\nThinking: "
     if state == here:
         return ""
-    return "restart " if state == problem.start else f"back {task.write_state(state)} : "
+    if state == problem.start:
+        # With the problem in view again, a small model checks its tenth try as well as its first.
+        return f"restart {task.write_problem(problem)} : "
+    return f"back {task.write_state(state)} : "
 
 
-def _closing(task: Task, move: Move, form: Form) -> str:
+def closing(task: Task, move: Move, form: Form) -> str:
     if form == "paper":
         return f"\nNext state: {task.write_state(move.next_state)}\n"
     outcome = task.write_outcome(move)
@@ -89,15 +96,15 @@ def _parse_compact(task: Task, problem: Problem, text: str) -> Iterator[Claim]:
     here, pattern = problem.start, _compact_step(task.move_pattern)
     for line in ANY_LINE.finditer(text):
         if match := pattern.fullmatch(line[1].strip()):
-            restart, back, move, outcome = match.groups()
-            state = problem.start if restart else _read(task.read_state, back) if back else here
+            origin, move, outcome = match.groups()
+            state = _read(task.read_state, origin.partition("->")[0]) if origin else here
             here = _read(task.read_outcome, move, (outcome or "").strip())
             yield Claim(state, move, here, line.span())
 
 
 @lru_cache
 def _compact_step(move: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:(restart) ++|back ([^:]++): *+)?({move}) *+(?:\|(.*))?", re.IGNORECASE)
+    return re.compile(rf"(?:(?:restart|back) ([^:]++): *+)?({move}) *+(?:\|(.*))?", re.IGNORECASE)
 
 
 def _read(reader: Callable[..., Any], *texts: str) -> Any | None:
@@ -115,6 +122,6 @@ def describe(form: Form) -> str:
             "A step may start from any earlier state. Stop at the goal."
         )
     return (
-        "Write one move a line, then '|' and what is left. To backtrack, begin the line with 'restart' "
-        "or 'back STATE :'. Stop at the goal."
+        "Write one move a line, then '|' and what is left. To backtrack, begin the line with "
+        "'restart PROBLEM :' or 'back STATE :'. Stop at the goal."
     )

@@ -15,7 +15,7 @@ from tersely.tasks import Move, Task
 StyleName = Literal["cot", "random", "restarts", "dfs", "best-first", "drill"]
 
 DEPTH_SLACK = 4  # how far past the optimal depth a depth-first search may go
-SLIP_TAIL = 1.3  # a drill has at least n slips with probability (n + 1) ** -SLIP_TAIL
+SLIP_TAIL = 1.15  # a drill has at least n slips with probability (n + 1) ** -SLIP_TAIL
 SLIP_CHOICES = 3  # a drill's slip is the most tempting of this many random moves
 
 
@@ -24,7 +24,10 @@ class Style(Config):
     length: float = Field(20, ge=1, le=1_000, description="mean steps of a random trace")
     spread: float = Field(5, ge=0, le=1_000, description="their standard deviation")
     max_steps: int = Field(200, ge=1, le=10_000, description="a search that needs more is dropped")
-    tries: int = Field(1, ge=1, le=100, description="the most in a drill; a lone try may fail")
+    tries: int = Field(1, ge=1, le=100, description="the most in a drill; after several it gives up")
+    prune: float = Field(
+        0, ge=0, le=1, description="the chance that a drill skips a last move that must miss"
+    )
 
     def explore(self, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
         return STYLES[self.style](self, task, problem, rng)
@@ -85,13 +88,14 @@ def _restarts(style: Style, task: Task, problem: Problem, rng: random.Random) ->
     Unlike dead ends made to a length, these never avoid a good move, so the length is only a limit.
     """
     solution = _cot(style, task, problem, rng)
-    openings = rng.sample(task.moves(problem.start), len(task.moves(problem.start)))
+    openings = list(task.tempting_moves(problem.start))
+    rng.shuffle(openings)
     actions: list[Action] = []
     for attempt in range(round(rng.gauss(style.length, style.spread) / len(solution)) - 1):
         walk = [openings[attempt % len(openings)]]
-        while len(walk) < len(solution) and (moves := task.moves(walk[-1].next_state)):
+        while len(walk) < len(solution) and (moves := task.moves(here := walk[-1].next_state)):
             last = len(walk) == len(solution) - 1
-            walk.append(_nearest(task, problem, moves) if last else rng.choice(moves))
+            walk.append(_nearest(task, problem, moves) if last else rng.choice(task.tempting_moves(here)))
         actions += follow(problem.start, walk)
         if walk[-1].next_state == problem.goal:
             return actions
@@ -151,24 +155,33 @@ def _drill(style: Style, task: Task, problem: Problem, rng: random.Random) -> li
     slips = int(rng.paretovariate(SLIP_TAIL)) - 1
     actions: list[Action] = []
     for attempt in range(style.tries):
-        slip = rng.randrange(max(1, depth - 1)) if attempt < min(slips, max(1, style.tries - 1)) else None
-        actions += one_try(task, problem, rng, slip)
+        slip = rng.randrange(max(1, depth - 1)) if attempt < slips else None
+        actions += one_try(task, problem, rng, style.prune, slip)
         if actions[-1].move.next_state == problem.goal:
             break
     return actions
 
 
-def one_try(task: Task, problem: Problem, rng: random.Random, slip: int | None = None) -> list[Action]:
-    """Play to the end: a good move wherever there is one, except at step `slip`, or else a near miss."""
+def is_last(task: Task, state: Any) -> bool:
+    """Whether the game ends with the next move."""
+    return not any(task.moves(move.next_state) for move in task.moves(state)[:1])
+
+
+def one_try(
+    task: Task, problem: Problem, rng: random.Random, prune: float = 0, slip: int | None = None
+) -> list[Action]:
+    """Play a good move wherever there is one, except at step `slip`; otherwise turn back or nearly miss."""
     actions: list[Action] = []
     state = problem.start
     while state != problem.goal and (moves := task.moves(state)):
-        if len(actions) != slip and (good := task.easy_moves(state, problem.goal)):
+        good = task.easy_moves(state, problem.goal)
+        if good and len(actions) != slip:
             actions.append(Action(state, rng.choice(good)))
+        elif (last := is_last(task, state)) and not good and rng.random() < prune:
+            break
         else:
-            last = not task.moves(moves[0].next_state)
             options = moves if last else rng.sample(moves, min(SLIP_CHOICES, len(moves)))
-            actions.append(Action(state, _nearest(task, problem, options), taught=last))
+            actions.append(Action(state, _nearest(task, problem, options), taught=last and not prune))
         state = actions[-1].move.next_state
     return actions
 

@@ -23,7 +23,7 @@ class Job(NamedTuple):
     seed: int
 
     def request(self, model: Model, attempt: int = 0) -> Request:
-        return Request(model.card.write_prompt(self.task, self.problem), derive_seed(self.seed, attempt))
+        return model.card.request(self.task, self.problem, derive_seed(self.seed, attempt))
 
 
 def derive_seed(*parts: int) -> int:

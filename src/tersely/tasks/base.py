@@ -143,6 +143,10 @@ class Task(Config, Generic[State]):
         """The least bulky third of the good moves. A small model learns these far sooner than all of them."""
         return _good_moves(self, state, goal)[1]
 
+    def tempting_moves(self, state: State) -> Sequence[Move[State]]:
+        """The least bulky third of all moves. They look like the solver's, but know nothing of the goal."""
+        return _tempting_moves(self, state)
+
     def solve(self, problem: Problem[State], rng: random.Random) -> list[Move[State]]:
         """One of the shortest solutions; empty if there is none."""
         path, state = [], problem.start
@@ -168,5 +172,15 @@ def _good_moves(task: Task, state: Hashable, goal: Hashable) -> tuple[list[Move]
         if distance
         else []
     )
-    bulks = sorted(task.bulk(move.next_state) for move in good)[: max(1, len(good) // 3)]
-    return good, [move for move in good if task.bulk(move.next_state) <= bulks[-1]]
+    return good, _least_bulky(task, good)
+
+
+@lru_cache(maxsize=2**15)
+def _tempting_moves(task: Task, state: Hashable) -> list[Move]:
+    return _least_bulky(task, task.moves(state))
+
+
+def _least_bulky(task: Task, moves: Sequence[Move]) -> list[Move]:
+    bulks = [task.bulk(move.next_state) for move in moves]
+    lowest = sorted(bulks)[: max(1, len(moves) // 3)]
+    return [move for move, bulk in zip(moves, bulks, strict=True) if bulk <= lowest[-1]]

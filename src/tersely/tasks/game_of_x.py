@@ -242,6 +242,7 @@ def _moves(state: Numbers, rules: Rules) -> tuple[Move[Numbers], ...]:
     return tuple(moves.values())
 
 
+@lru_cache(maxsize=2**14)
 def _halves(numbers: Numbers) -> set[tuple[Numbers, Numbers]]:
     """Every way to share the numbers between a last operation's two sides, the smaller side first."""
     places = range(len(numbers))
@@ -287,8 +288,13 @@ def _reaches(numbers: Numbers, target: Number, rules: Rules) -> bool:
 def _completes(a: Number, others: frozenset[Number], target: Number, rules: Rules) -> bool:
     """Whether `a` and one of `others` make the target: solve for that other, and look it up."""
     needed = [target - a, target + a, a - target, target * a]
-    needed += [_operate(target, "/", a)] if a else list(itertools.islice(others, 1))
-    needed += [_operate(a, "/", target)] if target else []
+    for top, bottom in ((target, a), (a, target)):
+        if bottom and (rules.fractions or top % bottom == 0):
+            needed.append(_operate(top, "/", bottom))
+    if not a:
+        needed += itertools.islice(others, 1)
+    if others.isdisjoint(needed):
+        return False
     return any(
         result == target for b in needed if b in others for *_, result in _pair(a, _simplest(b), rules)
     )

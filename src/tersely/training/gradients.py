@@ -33,34 +33,19 @@ def backward(
         value, figures = run(indices)
         return torch.autograd.grad(value, parameters, materialize_grads=True), figures
 
-    groups, logged = passes(network, sequences), []
-    threads, width = torch.get_num_threads(), network.config.get_text_config().hidden_size
+    threads, width, logged = torch.get_num_threads(), network.config.get_text_config().hidden_size, []
     if network.device.type == "cpu" and threads > 1 and width < NARROW:
         # Gradients are added here, in order, so that the result does not depend on which thread wins.
-        for gradients, figures in _workers(threads // 2).map(run_apart, _halve_largest(groups, sequences)):
+        for gradients, figures in _workers(threads // 2).map(run_apart, passes(network, sequences, 2)):
             for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
             logged.append(figures)
     else:
-        for indices in groups:
+        for indices in passes(network, sequences):
             value, figures = run(indices)
             value.backward()
             logged.append(figures)
     return {key: sum(figures[key] for figures in logged) for key in logged[0]}
-
-
-def _halve_largest(groups: list[list[int]], sequences: Sequence[Continuation]) -> list[list[int]]:
-    """Order the passes largest first, splitting the first if one worker would otherwise be left waiting."""
-
-    def size(group: list[int]) -> int:
-        return len(group) * (len(sequences[group[0]].prompt_ids) + len(sequences[group[0]].ids))
-
-    largest, *rest = sorted(groups, key=size, reverse=True)
-    others = sum(map(size, rest))
-    keep = round(len(largest) * (size(largest) + others) / (2 * size(largest)))
-    if size(largest) > 1.3 * others and 0 < keep < len(largest):
-        return [largest[:keep], largest[keep:], *rest]
-    return [largest, *rest]
 
 
 @cache

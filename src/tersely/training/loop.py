@@ -16,6 +16,7 @@ from tersely.data.runs import Run
 from tersely.errors import InputError
 from tersely.models.local import LocalModel
 from tersely.progress import note, progress
+from tersely.records import Metrics
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import Stage
 
@@ -47,7 +48,8 @@ class History:
             for key, value in metrics.items():
                 columns[key].append(value)
         merged = {key: sum(values) if key in TOTALS else fmean(values) for key, values in columns.items()}
-        self.rows.append({"stage": stage, "update": self.done, **merged})
+        row = Metrics.model_validate({"stage": stage, "update": self.done, **merged})
+        self.rows.append(row.model_dump(exclude_none=True))
         self.pending = []
 
     def status(self) -> str:

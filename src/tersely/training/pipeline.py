@@ -77,9 +77,7 @@ class Pipeline:
         fit(run, name, stage, model, learner, time.monotonic() - began)
         signal = [row["signal"] for row in run.metrics() if row["stage"] == name and "signal" in row]
         if signal and not any(signal):
-            note(
-                f"{name}: RL had no signal, as each problem's responses scored alike; try other problems"
-            )
+            note(f"{name}: RL had no signal, as each problem's responses scored alike; try other problems")
         if stage.evaluate:
             self._choose_temperature(model, name)
         with atomic(run.model_path(name)) as partial:

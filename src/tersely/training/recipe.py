@@ -26,6 +26,7 @@ class Stage(Config):
 class SftStage(Stage, Style):
     kind: Literal["sft"]
     traces: int = Field(64_000, ge=1, le=10**7, description="the most demonstrations to make")
+    joined: int = Field(1, ge=1, le=64, description="traces of different problems in each sequence")
     match: list[StageName] = Field(
         [], description="train on as many tokens as these stages did, not `updates`"
     )
@@ -42,6 +43,10 @@ class RlStage(Stage, Reward):
     policy: float = Field(1.0, ge=0, description="the weight of the RLOO loss")
     coached: int = Field(0, ge=0, description="responses a problem that the solver corrects and finishes")
     drills: int = Field(0, ge=0, le=2**16, description="drills mixed into each update")
+    prune: float = Field(
+        0, ge=0, le=1, description="the chance that a lesson skips a last move that must miss"
+    )
+    drill_tries: int = Field(6, ge=2, le=100, description="the tries after which such a drill gives up")
     lesson_steps: int = Field(1, ge=1, le=1_000, description="optimizer steps that an update's lessons fill")
     max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="in place of the recipe's, for RL")
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from tersely.models.base import Request
 from tersely.models.scoring import token_logprobs
 from tersely.records import Problem, Rollout, Trace, Verdict
 from tersely.steps.coaching import coach
@@ -20,8 +19,6 @@ from tersely.training.gradients import backward
 from tersely.training.recipe import RlStage
 from tersely.training.sft import Course, Example, imitate
 from tersely.training.values import Values, leave_one_out
-
-DRILL_TRIES = 12
 
 
 class Episode(NamedTuple):
@@ -64,9 +61,7 @@ class RlLearner:
     def _sample(self, rng: random.Random) -> list[list[Episode]]:
         stage, model, task = self.stage, self.course.model, self.course.task
         problems = [p for p in rng.choices(self.course.problems, k=stage.batch) for _ in range(stage.samples)]
-        requests = [
-            Request(model.card.write_prompt(task, problem), rng.getrandbits(63)) for problem in problems
-        ]
+        requests = [model.card.request(task, problem, rng.getrandbits(63)) for problem in problems]
         episodes = []
         for problem, rollout in zip(
             problems,
@@ -102,16 +97,15 @@ class RlLearner:
         return {key: total / tokens for key, total in totals.items()}
 
     def _lessons(self, groups: Sequence[Sequence[Episode]], rng: random.Random) -> list[Example]:
-        course = self.course
+        course, stage, task = self.course, self.stage, self.course.task
         coached = [
-            (episode.problem, coach(course.task, episode.problem, episode.verdict.trace, rng))
+            (episode.problem, coach(task, episode.problem, episode.verdict.trace, rng, stage.prune))
             for group in groups
-            for episode in group[: self.stage.coached]
+            for episode in group[: stage.coached]
         ]
-        drilled = rng.choices(course.problems, k=self.stage.drills)
-        return course.encode(coached) + course.demonstrate(
-            Style(style="drill", tries=DRILL_TRIES), drilled, rng
-        )
+        drill = Style(style="drill", tries=stage.drill_tries, prune=stage.prune)
+        drills = course.demonstrate(drill, rng.choices(course.problems, k=stage.drills), rng)
+        return course.encode(coached) + drills
 
 
 def spread_over_tokens(advantage: Values, trace: Trace, text: str, token_lines: Sequence[int]) -> list[float]:

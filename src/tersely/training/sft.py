@@ -40,9 +40,11 @@ class Course:
 
     def demonstrate(self, style: Style, problems: Sequence[Problem], rng: random.Random) -> list[Example]:
         explored = ((problem, style.explore(self.task, problem, rng)) for problem in problems)
-        return self.encode([(problem, actions) for problem, actions in explored if actions])
+        return self.encode(
+            [(problem, actions) for problem, actions in explored if actions], give_up=style.tries > 1
+        )
 
-    def encode(self, traces: Sequence[tuple[Problem, list[Action]]]) -> list[Example]:
+    def encode(self, traces: Sequence[tuple[Problem, list[Action]]], give_up: bool = False) -> list[Example]:
         """Leaves out, and never cuts, a trace that is over the model's limits.
 
         A response is encoded apart from its prompt, so no chat template can rewrite it.
@@ -51,7 +53,7 @@ class Course:
             return []
         model, card = self.model, self.model.card
         prompts = model.encode_prompts([card.write_prompt(self.task, problem) for problem, _ in traces])
-        texts = [write(self.task, problem, actions, card.form) for problem, actions in traces]
+        texts = [write(self.task, problem, actions, card.form, give_up) for problem, actions in traces]
         encodings = model.tokenizer.backend_tokenizer.encode_batch(
             [t.text for t in texts], add_special_tokens=False
         )
@@ -115,7 +117,19 @@ class SftLearner:
         return batch
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
-        yield imitate(self.course.model, self._batch(update))
+        batch, size = self._batch(update), self.stage.joined
+        yield imitate(self.course.model, [join(batch[at : at + size]) for at in range(0, len(batch), size)])
+
+
+def join(examples: Sequence[Example]) -> Example:
+    """One after another, so that a scratch model learns to find its problem wherever that stands."""
+    first, *rest = examples
+    ids, untaught = list(first.ids), list(first.untaught)
+    for example in rest:
+        untaught += range(len(ids), start := len(ids) + len(example.prompt_ids))
+        untaught += [start + at for at in example.untaught]
+        ids += example.prompt_ids + example.ids
+    return Example(first.prompt_ids, ids, untaught)
 
 
 def require_enough(name: str, kept: int, made: int) -> None:

@@ -1,0 +1,51 @@
+import copy
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from tersely.models.attention import ARCHITECTURES, adopt, is_fast
+
+SMALL = {"vocab_size": 24, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+GROUPED = {**SMALL, "intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+WINDOWED = {**GROUPED, "sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+SETTINGS = dict.fromkeys(ARCHITECTURES, GROUPED) | {
+    "gemma2": {**WINDOWED, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.5},
+    "gemma3_text": WINDOWED,
+    "gpt2": {**SMALL, "scale_attn_by_inverse_layer_idx": True},
+    "gpt_neox": {**SMALL, "intermediate_size": 48},
+    "mistral": {**GROUPED, "sliding_window": 6},
+    "qwen2": {**WINDOWED, "use_sliding_window": True},
+    # These two are outside the fast path.
+    "bloom": SMALL,
+    "granite": {**GROUPED, "logits_scaling": 0.5},
+}
+
+
+class Twins:
+    """One random model twice: as tersely runs it, and as plain Transformers does."""
+
+    def __init__(self, architecture):
+        torch.manual_seed(0)
+        special = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
+        config = AutoConfig.for_model(
+            architecture, initializer_range=0.15, **special, **SETTINGS[architecture]
+        )
+        self.plain = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+        self.network = copy.deepcopy(self.plain)
+        adopt(self.network)
+        assert is_fast(self.network) == (architecture in ARCHITECTURES)
+
+    def logprobs(self, prompt, ids, temperature=1.0):
+        logits = self.plain(torch.tensor([[*prompt, *ids]])).logits[0, len(prompt) - 1 : -1]
+        return (logits / temperature).log_softmax(-1)
+
+
+@pytest.fixture(params=SETTINGS)
+def twins(request):
+    return Twins(request.param)
+
+
+@pytest.fixture
+def llama():
+    return Twins("llama")

@@ -1,0 +1,105 @@
+"""The sampler against a plain forward pass."""
+
+import random
+from collections import Counter
+
+import pytest
+import torch
+
+from tersely.models import decoders, sampler
+from tersely.models.local import LocalModel
+from tersely.models.products import PanelLinear, use_panels
+from tersely.models.sampler import Response, sample
+from tersely.tasks import draw_problems, load_task
+
+STOP = 1
+
+
+def prompts(count):
+    rng = random.Random(0)
+    return [tuple(rng.choices(range(2, 24), k=rng.randint(1, 9))) for _ in range(count)]
+
+
+def write(network, prompts, temperature, limit, seeds=None, drafters=None):
+    responses = [
+        Response(prompt, seeds[i] if seeds else i, limit, drafters and drafters[i])
+        for i, prompt in enumerate(prompts)
+    ]
+    sample(network, responses, temperature, {STOP})
+    return responses
+
+
+@pytest.mark.parametrize("temperature", [0, 1.5])
+def test_sampled_logprobs_match_a_plain_forward_pass(twins, temperature, monkeypatch):
+    monkeypatch.setattr(decoders, "PREFILL_TOKENS", 12)
+    responses = write(twins.network, prompts(5) * 3, temperature, 70)
+    for each in responses:
+        plain = twins.logprobs(each.prompt, each.ids, temperature or 1)
+        assert each.logprobs == pytest.approx(plain[range(len(each.ids)), each.ids].tolist(), abs=2e-4)
+        assert STOP not in each.ids[:-1] and (each.ids[-1] == STOP or len(each.ids) == 70)
+        assert temperature or each.ids == plain.argmax(-1).tolist()
+    assert not temperature or len({len(each.ids) for each in responses}) > 2  # rows left along the way
+
+
+def test_a_sample_does_not_depend_on_its_batch(twins):
+    together = write(twins.network, prompts(6), 1.0, 20)
+    alone = [write(twins.network, [prompt], 1.0, 20, [seed])[0] for seed, prompt in enumerate(prompts(6))]
+    assert [each.ids for each in together] == [each.ids for each in alone]
+
+
+def test_drafts_right_or_wrong_change_no_sample(twins):
+    expected, rng = write(twins.network, prompts(8), 1.2, 40), random.Random(0)
+
+    def drafter(truth):
+        ahead = truth + [5] * 9
+        return lambda ids: [
+            token if rng.random() < 0.8 else rng.randrange(24)
+            for token in ahead[len(ids) :][: rng.randrange(9)]
+        ]
+
+    drafted = write(twins.network, prompts(8), 1.2, 40, drafters=[drafter(each.ids) for each in expected])
+    for one, other in zip(drafted, expected, strict=True):
+        assert one.ids == other.ids
+        assert one.logprobs == pytest.approx(other.logprobs, abs=2e-4)
+
+
+def test_drafted_tokens_are_drawn_from_the_models_distribution(llama):
+    responses = write(llama.network, [(3, 4)] * 6000, 0.8, 3, drafters=[lambda ids: [7]] * 6000)
+    first = llama.logprobs((3, 4), [0], 0.8)[0].exp()
+    second = sum(first[t] * llama.logprobs((3, 4), [t, 0], 0.8)[1].exp() for t in range(24) if t != STOP)
+    for position, expected in enumerate([first, second]):
+        counts = Counter(each.ids[position] for each in responses if len(each.ids) > position)
+        assert [counts[token] / 6000 for token in range(24)] == pytest.approx(expected.tolist(), abs=0.02)
+
+
+def test_the_rules_drafts_save_passes_and_change_nothing(tiny_run):
+    model, calls = LocalModel.load(tiny_run / "models/aot-o3"), []
+    task = load_task(model.card.task)
+    model.network.register_forward_hook(lambda *_: calls.append(1))
+    requests = [model.card.request(task, problem, 0) for problem in draw_problems(task, "test", 8)]
+    passes, texts = [], []
+    for each in (requests, [request._replace(drafter=None) for request in requests]):
+        texts.append([model.generate([request], model.card.decoding(0.5))[0].text for request in each])
+        passes.append(len(calls) - sum(passes))
+    assert texts[0] == texts[1]
+    assert passes[0] < 0.75 * passes[1]
+
+
+@pytest.mark.parametrize("size", [1500, 2048])
+def test_a_large_vocabulary_is_searched_like_a_small_one(size):
+    torch.manual_seed(0)
+    weights = torch.rand(500, size) * (torch.rand(500, size) < 0.02)
+    shares = torch.cat([1 - torch.rand(498, 1), torch.tensor([[1], [1e-16]])])
+    running = weights.double().cumsum(-1)
+    assert sampler._invert(weights, shares).equal(torch.searchsorted(running, shares * running[:, -1:]))
+
+
+@pytest.mark.parametrize("rows", [1, 5, 200])
+@pytest.mark.parametrize("bias", [True, False])
+def test_panel_products_match_plain_ones(rows, bias):
+    layer, inputs = torch.nn.Linear(256, 576, bias), torch.randn(1, rows, 256)
+    expected = layer(inputs)
+    use_panels(layer)
+    with torch.no_grad():
+        torch.testing.assert_close(layer(inputs), expected)
+    assert type(layer) is PanelLinear

@@ -1,0 +1,52 @@
+"""The scorer against a plain forward pass."""
+
+import random
+
+import pytest
+import torch
+
+from tersely.models import scoring
+from tersely.training.sft import Example
+
+
+def examples():
+    """Lengths that repeat and differ, under long and short prompts. Token 0 is scored like any other."""
+    rng = random.Random(0)
+    long, other, short = (rng.choices(range(24), k=length) for length in (35, 33, 3))
+    shapes = [(long, 4), (long, 4), (long, 9), (other, 2), (short, 5), (short, 5), (short[:1], 7), (short, 1)]
+    return [Example(prompt, [*rng.choices(range(24), k=length - 1), 0], []) for prompt, length in shapes]
+
+
+@pytest.mark.parametrize("tight", [False, True])
+def test_scores_and_gradients_match_a_plain_forward_pass(twins, tight, monkeypatch):
+    if tight:  # each long sequence is then over a pass's limit, and its layers and logits are recomputed
+        monkeypatch.setattr(scoring, "PASS_FLOATS", 30 * 24 * 32 * 2)
+        monkeypatch.setattr(scoring, "LOGIT_FLOATS", 3 * 24)
+    batch = examples()
+    groups = [[batch[index] for index in group] for group in scoring.passes(twins.network, batch)]
+    ordered = [example for group in groups for example in group]
+    assert sorted(ordered) == sorted(batch)
+    fast = torch.cat([scoring.token_logprobs(twins.network, group, 0.7) for group in groups])
+    plain = torch.cat([twins.logprobs(e.prompt_ids, e.ids, 0.7)[range(len(e.ids)), e.ids] for e in ordered])
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+    fast.sum().backward()
+    plain.sum().backward()
+    gradients = [[p.grad for p in network.parameters()] for network in (twins.network, twins.plain)]
+    torch.testing.assert_close(*gradients, atol=2e-3, rtol=2e-3)
+
+
+def test_a_long_prompt_is_read_once_for_its_group(llama):
+    read = []
+    llama.network.get_input_embeddings().register_forward_pre_hook(
+        lambda _, args: read.append(args[0].numel())
+    )
+    scoring.token_logprobs(llama.network, [Example([2] * 100, [3] * length, []) for length in (5, 6, 7)])
+    assert read == [99 + 5 + 6 + 7]
+
+
+def test_logits_are_never_held_for_a_whole_pass(llama, monkeypatch):
+    monkeypatch.setattr(scoring, "LOGIT_FLOATS", 50 * 24)
+    held = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: held.append(t.shape) or t, lambda t: t):
+        scoring.token_logprobs(llama.network, [Example([1] * 10, [1] * 250, [])] * 4)
+    assert held and not [shape for shape in held if shape[-1:] == (24,)]

@@ -1,0 +1,45 @@
+import json
+import re
+import runpy
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from tersely.data.runs import Run
+from tersely.tasks import TASKS
+from tersely.training.recipe import Recipe, RlStage, SftStage
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_schemas_are_current_and_describe_a_real_run(tiny_run):
+    schemas = runpy.run_path(str(ROOT / "docs/schemas/generate.py"))["SCHEMAS"]
+    config = Run(tiny_run).config()
+    stored = {
+        "summary": [json.loads((tiny_run / "summary.json").read_text())],
+        "sample": map(json.loads, (tiny_run / "samples/aot-o3.jsonl").read_text().splitlines()),
+        "metrics": Run(tiny_run).metrics(),
+        "recipe": [{key: config[key] for key in config.keys() - {"tersely", "versions", "fingerprint"}}],
+        "card": [json.loads((tiny_run / "models/aot-o3/tersely.json").read_text())],
+    }
+    for name, schema in schemas.items():
+        assert json.loads((ROOT / f"docs/schemas/{name}.json").read_text()) == schema
+        for record in stored[name]:
+            jsonschema.Draft202012Validator(schema).validate(record)
+
+
+@pytest.mark.parametrize(
+    ("page", "configs"),
+    [("recipes", [Recipe, SftStage, RlStage]), ("tasks", [kind for kind, _ in TASKS.values()])],
+)
+def test_every_setting_is_documented(page, configs):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert [key for config in configs for key in config.model_fields if f"`{key}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
