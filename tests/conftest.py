@@ -7,7 +7,7 @@ import tersely
 
 # Three small numbers and a 30k-parameter model: every stage of the quickstart, in seconds.
 TINY = """
-max_tokens = 120
+max_tokens = 150
 temperatures = [0.0, 1.0]
 task = "game-of-x:numbers=3,high=7,target_high=30,fractions=false,negatives=false,ceiling=60"
 scratch = { width = 32, layers = 2, heads = 2 }
@@ -16,6 +16,7 @@ problems = { train = 400, validation = 30, test = 40 }
 [stages.rules]
 kind = "sft"
 style = "drill"
+joined = 2
 scratch_only = true
 evaluate = false
 traces = 4000
@@ -39,6 +40,8 @@ updates = 10
 batch = 8
 coached = 2
 drills = 8
+prune = 0.5
+lesson_steps = 2
 
 [stages.cot-sft]
 kind = "sft"

@@ -77,3 +77,9 @@ def test_traces_fill_a_new_file_only(tmp_path):
     assert tersely.grade(path).counts == {"correct": 30}
     with pytest.raises(tersely.InputError, match="already exists"):
         tersely.traces("countdown", out=path)
+
+
+def test_an_answer_that_needs_a_forbidden_fraction_is_wrong(tmp_path):
+    (path := tmp_path / "answers.csv").write_text("problem,response\n3 3 8 8 -> 24,8/(3-8/3)\n")
+    assert tersely.grade(path, task="game-of-x").counts == {"correct": 1}
+    assert tersely.grade(path, task="countdown").rows[0].reason == "8 / 3 is not a whole number"

@@ -39,7 +39,7 @@ def test_help_imports_nothing_slow(cli):
         (["train", "--set", "task.hihg=1"], "did you mean 'high'"),
         (["train", "--set", "seed"], "KEY=VALUE"),
         (["train", "--set", "task.high=2"], "too few problems"),
-        (["train", "--max-tokens", "30"], "raise max_tokens"),
+        (["train", "--max-tokens", "20"], "raise max_tokens"),
         (["train", "--data", "none.csv"], "no file"),
         (["train", "--model", "./none"], "no model"),
         (["eval", "runs/none"], "no model"),

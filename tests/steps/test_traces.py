@@ -154,3 +154,8 @@ def test_a_drill_that_misses_breaks_off_at_the_restart():
     written = [write(*made, "compact") for made in demonstrations("game-of-x", 30, style="drill")]
     assert any(not each.finished for each in written)
     assert all(each.text.endswith(" :") != each.finished and each.text.count("\n") == 3 for each in written)
+
+
+def test_pruned_drills_never_write_a_last_move_that_misses():
+    for task, problem, actions in demonstrations("game-of-x", 60, style="drill", tries=5, prune=1):
+        assert all(task.moves(a.move.next_state) or a.move.next_state == problem.goal for a in actions)

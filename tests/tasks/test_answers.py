@@ -9,7 +9,7 @@ BOARD = "3 1 2 6 4 5 7 0 8 -> 0 1 2 3 4 5 6 7 8"
 
 def verdict(task, problem, response, finish_reason="stop"):
     task = load_task(task)
-    return judge(task, task.read_problem(problem), response, finish_reason)
+    return judge(task, task.relaxed().read_problem(problem), response, finish_reason)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def reachable(numbers, fractions, negatives):
     return found
 
 
-@pytest.mark.parametrize(("fractions", "negatives"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize(("fractions", "negatives"), list(itertools.product([False, True], repeat=2)))
 def test_game_of_x_solver_agrees_with_brute_force(fractions, negatives):
     task = load_task(f"game-of-x:fractions={fractions},negatives={negatives}")
     rng = random.Random(1)

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from tersely.training import gradients
 from tersely.training.optimizer import Muon, Updater
 from tersely.training.recipe import RlStage, SftStage
 from tersely.training.rl import RlLearner
-from tersely.training.sft import Course, SftLearner, imitate
+from tersely.training.sft import Course, Example, SftLearner, imitate, join
 
 
 @pytest.fixture
@@ -23,8 +24,10 @@ def course(tiny_run):
 
 
 def test_rl_alone_raises_the_score(course):
-    stage = RlStage(kind="rl", updates=40, batch=24, kl=0.01, scratch_rate=0.003)
-    probe = RlLearner(RlStage(kind="rl", batch=300, kl=0), course)
+    course = replace(course, problems=course.problems[:16])
+    sampling = {"kind": "rl", "temperature": 0.7, "max_tokens": 60}
+    stage = RlStage(**sampling, updates=40, batch=16, samples=8, kl=0.01, scratch_rate=0.003)
+    probe = RlLearner(RlStage(**sampling, batch=200, kl=0), course)
 
     def score():
         metrics = next(probe.accumulate(-1))
@@ -36,7 +39,7 @@ def test_rl_alone_raises_the_score(course):
     for update in range(stage.updates):
         for _ in learner.accumulate(update):
             updater.apply(update)
-    assert score() > before + 0.15
+    assert score() > before + 0.2
 
 
 def test_sampler_policy_and_reference_share_the_temperature(course):
@@ -70,11 +73,11 @@ def test_the_supervised_loss_is_plain_cross_entropy_on_taught_tokens(course, tin
 
 
 def test_long_traces_are_left_out_and_counted_never_cut(course, capsys):
-    course.model.card = course.model.card.model_copy(update={"max_tokens": 70})
+    course.model.card = course.model.card.model_copy(update={"max_tokens": 90})
     learner = SftLearner("s", SftStage(kind="sft", length=8, spread=3, traces=200), course, 0)
     assert f"left out {200 - len(learner.examples)} of 200" in capsys.readouterr().err
     assert all(
-        e.ids[-1] == course.model.tokenizer.eos_token_id and len(e.ids) <= 70 for e in learner.examples
+        e.ids[-1] == course.model.tokenizer.eos_token_id and len(e.ids) <= 90 for e in learner.examples
     )
 
 
@@ -94,3 +97,18 @@ def test_muon_matches_pytorchs(shape):
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close(ours, theirs, atol=0.005, rtol=0.02)  # theirs is bf16
+
+
+def test_joined_examples_teach_neither_their_prompts_nor_their_slips():
+    joined = join([Example([1, 2], [3, 4], [0]), Example([5, 6], [7, 8, 9], [1])])
+    assert joined == ([1, 2], [3, 4, 5, 6, 7, 8, 9], [0, 2, 3, 5])
+
+
+def test_only_a_drill_of_several_tries_gives_up(course):
+    end = course.model.tokenizer.eos_token_id
+    stops = {
+        tries: {e.ids[-1] == end for e in course.demonstrate(style, course.problems, random.Random(0))}
+        for tries in (1, 3)
+        for style in [Style(style="drill", tries=tries)]
+    }
+    assert stops == {1: {True, False}, 3: {True}}

@@ -109,7 +109,7 @@ def eval(
 @app.command()
 def solve(
     model: Model,
-    problem: Annotated[str, Argument(help="In quotes, as in '2 3 7 9 -> 21'.")],
+    problem: Annotated[str, Argument(help="In quotes, as in '2 3 5 7 9 -> 21'.")],
     task: Task = None,
     strategy: Annotated[str, Option(help=STRATEGY_HELP, show_default=False)] = "single",
     max_tokens: MaxTokens = None,

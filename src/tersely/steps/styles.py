@@ -16,6 +16,7 @@ StyleName = Literal["cot", "random", "restarts", "dfs", "best-first", "drill"]
 
 DEPTH_SLACK = 4  # how far past the optimal depth a depth-first search may go
 SLIP_TAIL = 1.15  # a drill has at least n slips with probability (n + 1) ** -SLIP_TAIL
+OVERRUN = 0.3
 SLIP_CHOICES = 3  # a drill's slip is the most tempting of this many random moves
 
 
@@ -153,8 +154,12 @@ def _drill(style: Style, task: Task, problem: Problem, rng: random.Random) -> li
     depth = task.distance(problem.start, problem.goal) or 0
     # Most drills have no slip, but a heavy tail shows the model long responses too.
     slips = int(rng.paretovariate(SLIP_TAIL)) - 1
+    tries = style.tries
+    # A model cannot count exactly. Some drills run over, so that it still gives up if it misses the moment.
+    while 1 < tries <= slips and rng.random() < OVERRUN:
+        tries, slips = tries + 1, slips + 1
     actions: list[Action] = []
-    for attempt in range(style.tries):
+    for attempt in range(tries):
         slip = rng.randrange(max(1, depth - 1)) if attempt < slips else None
         actions += one_try(task, problem, rng, style.prune, slip)
         if actions[-1].move.next_state == problem.goal:

@@ -6,7 +6,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import ClassVar, Generic, Literal, NamedTuple
+from typing import ClassVar, Generic, Literal, NamedTuple, Self
 from urllib.parse import quote as escape
 
 from tersely.config import Config
@@ -107,6 +107,10 @@ class Task(Config, Generic[State]):
 
     def write_problem(self, problem: Problem[State]) -> str:
         return f"{self.write_state(problem.start)} -> {self.write_state(problem.goal)}"
+
+    def relaxed(self) -> Self:
+        """The task without its optional restrictions."""
+        return self
 
     def read_problem(self, text: str) -> Problem[State]:
         """Parse `start -> goal`, refusing a problem that is malformed or known to be unsolvable."""

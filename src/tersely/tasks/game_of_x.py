@@ -60,6 +60,9 @@ class GameOfX(Task[Numbers]):
     def rules(self) -> Rules:
         return Rules(self.fractions, self.negatives, self.ceiling)
 
+    def relaxed(self) -> Self:
+        return type(self)()
+
     def instructions(self) -> str:
         return (
             "Combine the numbers with + - * / to make the target, using each exactly once."

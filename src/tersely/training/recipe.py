@@ -46,7 +46,7 @@ class RlStage(Stage, Reward):
     prune: float = Field(
         0, ge=0, le=1, description="the chance that a lesson skips a last move that must miss"
     )
-    drill_tries: int = Field(6, ge=2, le=100, description="the tries after which such a drill gives up")
+    drill_tries: int = Field(4, ge=2, le=100, description="the tries after which such a drill gives up")
     lesson_steps: int = Field(1, ge=1, le=1_000, description="optimizer steps that an update's lessons fill")
     max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="in place of the recipe's, for RL")
 

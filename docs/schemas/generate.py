@@ -1,0 +1,15 @@
+"""Write the JSON Schemas in this folder from the records that they describe."""
+
+import json
+from pathlib import Path
+
+from tersely.models.base import Card
+from tersely.records import Metrics, Sample, Summary
+from tersely.training.recipe import Recipe
+
+RECORDS = {"summary": Summary, "sample": Sample, "metrics": Metrics, "recipe": Recipe, "card": Card}
+SCHEMAS = {name: record.model_json_schema() for name, record in RECORDS.items()}
+
+if __name__ == "__main__":
+    for name, schema in SCHEMAS.items():
+        Path(__file__).with_name(f"{name}.json").write_text(json.dumps(schema, indent=2) + "\n")
