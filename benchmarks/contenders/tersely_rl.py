@@ -1,0 +1,38 @@
+import itertools
+import random
+
+from job import finish, job, timed
+
+from tersely.models.local import LocalModel
+from tersely.records import Verdict
+from tersely.tasks import load_task
+from tersely.training.optimizer import Updater
+from tersely.training.recipe import RlStage
+from tersely.training.rl import RlLearner
+from tersely.training.sft import Course
+from tersely.training.values import Values
+
+
+class Noisy(RlStage):
+    """Noise on each verified score gives every group a signal, so that none is skipped."""
+
+    def values(self, verdict: Verdict) -> Values:
+        values, noise = super().values(verdict), random.random()
+        return Values(values.score + noise, [value + noise for value in values.steps], values.stray + noise)
+
+
+model, task = LocalModel.load(job.model, trainable=True), load_task(job.task)
+model.card = model.card.model_copy(update={"max_tokens": job.tokens})
+model.stop_ids = set()
+stage = Noisy(kind="rl", batch=job.prompts, samples=4, kl=0.1, scratch_rate=1e-6)
+learner = RlLearner(stage, Course(model, task, list(map(task.read_problem, job.problems)), ""))
+updater, updates = Updater(model, stage, 1000), itertools.count()
+
+
+def update() -> None:
+    for metrics in learner.accumulate(next(updates)):
+        assert metrics["signal"] == 1 and metrics["sampled_tokens"] == 4 * job.prompts * job.tokens
+        updater.apply(0)
+
+
+finish(timed(update))

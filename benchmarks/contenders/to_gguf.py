@@ -1,0 +1,45 @@
+"""Write a Llama or GPT-NeoX model as an fp32 GGUF file. Prompts go as ids, so tokens need no text."""
+
+from pathlib import Path
+
+import gguf
+import torch
+from transformers import AutoModelForCausalLM
+
+
+def convert(source: str, path: Path) -> None:
+    network = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    config, llama = network.config, network.config.model_type == "llama"
+    architecture = gguf.MODEL_ARCH.LLAMA if llama else gguf.MODEL_ARCH.GPTNEOX
+    heads, rope = config.num_attention_heads, config.rope_parameters
+    channels = config.hidden_size // heads
+    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(heads)
+    writer.add_rope_freq_base(rope["rope_theta"])
+    writer.add_rope_dimension_count(int(channels * rope.get("partial_rotary_factor", 1)))
+    if llama:
+        writer.add_head_count_kv(config.num_key_value_heads)
+        writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    else:
+        writer.add_parallel_residual(config.use_parallel_residual)
+        writer.add_layer_norm_eps(config.layer_norm_eps)
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([f"{token}_" for token in range(config.vocab_size)])
+    writer.add_add_bos_token(False)
+
+    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
+    for name, tensor in network.state_dict().items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbouring channels
+            tensor = tensor.unflatten(0, (-1, 2, channels // 2)).transpose(1, 2).flatten(0, 2)
+        elif "query_key_value" in name:  # and wants all the queries, then the keys, then the values
+            tensor = tensor.unflatten(0, (heads, 3, channels)).transpose(0, 1).flatten(0, 2)
+        if not (llama and name == "lm_head.weight" and config.tie_word_embeddings):
+            writer.add_tensor(names.get_name(name, (".weight", ".bias")), tensor.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

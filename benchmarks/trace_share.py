@@ -1,0 +1,46 @@
+"""The share of each stage's time that goes on making traces and verifying responses, in a whole training run."""
+
+import argparse
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import tersely
+from tersely.steps.styles import Style
+from tersely.training import pipeline, rl, sft
+
+arguments = argparse.ArgumentParser(description=__doc__)
+arguments.add_argument("out", help="a new run folder")
+arguments.add_argument("--seed", type=int)
+options = arguments.parse_args()
+
+spent: Counter[str] = Counter()
+train_stage, current = pipeline.Pipeline._train, ""
+
+
+def clocked(function: Callable) -> Callable:
+    @wraps(function)
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        began = time.perf_counter()
+        result = function(*args, **kwargs)
+        spent[current] += time.perf_counter() - began
+        return result
+
+    return timed
+
+
+def named(self: pipeline.Pipeline, run: Any, name: str) -> None:
+    global current
+    current = name
+    train_stage(self, run, name)
+
+
+pipeline.Pipeline._train = named
+for owner, name in [(Style, "explore"), (sft, "write"), (rl, "coach"), (rl, "judge")]:
+    setattr(owner, name, clocked(getattr(owner, name)))
+for stage in tersely.train(seed=options.seed, out=options.out).stages:
+    print(
+        f"{stage.name}: {spent[stage.name]:.1f} of {stage.seconds:.0f} s, {spent[stage.name] / stage.seconds:.1%}"
+    )
