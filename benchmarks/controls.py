@@ -1,4 +1,4 @@
-"""What each part of the quickstart adds: vary one stage of a finished run, and measure it beside the original."""
+"""What each part of the quickstart adds: vary one stage of a finished run, and measure the result."""
 
 import argparse
 import tempfile

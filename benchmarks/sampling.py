@@ -12,7 +12,9 @@ SAMPLES = 4  # a prompt
 arguments = parser(__doc__, repeats=3)
 arguments.add_argument("--sequences", type=int, nargs="+", default=[1, 16, 64])
 arguments.add_argument("--llama-server", default=shutil.which("llama-server"), help="its path")
+arguments.add_argument("--llama-flags", default="--cache-ram 0 -fa off")
 arguments.add_argument("--vllm-python", help="the Python of an environment that has vLLM")
+arguments.add_argument("--compile", action="store_true", help="also time tersely once it has compiled")
 options = arguments.parse_args()
 
 model, task = load(options.model)
@@ -32,6 +34,8 @@ for count in options.sequences:
     rows = [contend("tersely", "tersely_sample", job | {"drafts": True})]
     if card.task:
         rows.append(contend("tersely, no drafts", "tersely_sample", job | {"drafts": False}))
+    if options.compile:
+        rows.append(contend("tersely, compiled", "tersely_sample", job | {"drafts": True, "compiled": True}))
     rows.append(contend("Transformers generate", "transformers_sample", job))
     if options.llama_server:
         rows.append(contend("llama.cpp", "llama_sample", job))

@@ -1,4 +1,4 @@
-"""The share of each stage's time that goes on making traces and verifying responses, in a whole training run."""
+"""The share of each quickstart stage's time that goes on making traces and verifying responses."""
 
 import argparse
 import time
@@ -41,6 +41,4 @@ pipeline.Pipeline._train = named
 for owner, name in [(Style, "explore"), (sft, "write"), (rl, "coach"), (rl, "judge")]:
     setattr(owner, name, clocked(getattr(owner, name)))
 for stage in tersely.train(seed=options.seed, out=options.out).stages:
-    print(
-        f"{stage.name}: {spent[stage.name]:.1f} of {stage.seconds:.0f} s, {spent[stage.name] / stage.seconds:.1%}"
-    )
+    print(f"{stage.name}: {spent[stage.name] / stage.seconds:.1%} of {stage.seconds:.0f} s")

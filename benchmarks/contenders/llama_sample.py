@@ -24,45 +24,34 @@ def call(path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
 
 def complete(prompt: list[int], length: int) -> None:
     settings = {"temperature": job.temperature, "samplers": ["temperature"], "ignore_eos": True}
-    reply = call("/completion", {"prompt": prompt, "n_predict": length, "cache_prompt": False, **settings})
+    reply = call("/completion", {"prompt": prompt, "n_predict": length, **settings})
     assert reply["tokens_predicted"] == length, reply
 
 
-def best_with(flags: list[str], model: Path) -> tuple[list[float], subprocess.Popen]:
-    slots = len(job.prompts)
-    context = slots * (max(map(len, job.prompts)) + max(job.lengths) + 8)
-    command = [
-        job.llama_server,
-        "-m",
-        model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
+slots = len(job.prompts)
+context = slots * (max(map(len, job.prompts)) + max(job.lengths) + 8)
+with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(slots) as clients:
+    convert(job.model, model := Path(folder, "model.gguf"))
+    command = [job.llama_server, "-m", model, "--host", "127.0.0.1", "--port", port, "--log-disable"]
+    command += [
+        "-t",
+        job.threads,
         "-np",
         slots,
         "-c",
         context,
+        "--threads-http",
+        slots + 2,
+        *job.llama_flags.split(),
     ]
-    command += ["--threads-http", slots + 2, "--cache-ram", 0, "--log-disable", *flags]
     server = subprocess.Popen(list(map(str, command)))
-    servers.append(server)
-    while server.poll() is None:
-        with suppress(OSError):
-            if call("/health").get("status") == "ok":
-                break
-        time.sleep(0.1)
-    with ThreadPoolExecutor(slots) as clients:
-        list(clients.map(complete, job.prompts, [2] * slots))
-        return timed(lambda: list(clients.map(complete, job.prompts, job.lengths))), server
-
-
-servers: list[subprocess.Popen] = []
-with tempfile.TemporaryDirectory() as folder:
-    convert(job.model, model := Path(folder, "model.gguf"))
     try:
-        timings, server = best_with(["-t", str(job.threads), *getattr(job, "flags", [])], model)
-        finish(timings, server.pid)
+        while server.poll() is None:
+            with suppress(OSError):
+                if call("/health").get("status") == "ok":
+                    break
+            time.sleep(0.1)
+        list(clients.map(complete, job.prompts, [2] * slots))
+        finish(timed(lambda: list(clients.map(complete, job.prompts, job.lengths))), server.pid)
     finally:
-        for server in servers:
-            server.kill()
+        server.kill()

@@ -1,3 +1,5 @@
+import os
+
 from job import finish, job, timed
 
 from tersely.models.local import LocalModel
@@ -16,5 +18,8 @@ def sample(lengths: list[int]) -> None:
     assert [len(rollout.ids) for rollout in rollouts] == lengths
 
 
+if hasattr(job, "compiled"):
+    os.environ["TERSELY_COMPILE"] = "1"
+    sample(job.lengths)
 sample([2] * len(job.lengths))
 finish(timed(lambda: sample(job.lengths)))

@@ -103,3 +103,15 @@ def test_panel_products_match_plain_ones(rows, bias):
     with torch.no_grad():
         torch.testing.assert_close(layer(inputs), expected)
     assert type(layer) is PanelLinear
+
+
+def test_the_compiled_step_samples_what_the_plain_one_does(llama, monkeypatch):
+    def run():
+        responses = [Response((3, 4, 5), seed, 3, lambda ids: []) for seed in range(3)]
+        sample(llama.network, responses, 1.0, ())
+        return [each.ids for each in responses]
+
+    expected = run()
+    monkeypatch.setenv("TERSELY_COMPILE", "1")
+    assert run() == expected
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1

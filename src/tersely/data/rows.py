@@ -44,7 +44,7 @@ def read_rows(
         raise InputError(unknown("field", field, NAMES))
     names = NAMES | {field: (field_name(column),) for field, column in fields.items()}
     required = {"problem", *fields, *(["response"] if responses else [])}
-    # An answer that breaks only an optional rule, such as integers only, is wrong; its problem is not refused.
+    # An answer that breaks an optional rule, such as integers only, is wrong; its problem is not refused.
     read_problem = cache(lambda rules, text: (rules.relaxed() if responses else rules).read_problem(text))
     rows = []
     for place, record in read_records(path, {*names["problem"], *names["response"], *names["answer"]}):

@@ -5,12 +5,11 @@ which tokens belong together, and a `layout` tells it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Module
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
@@ -115,7 +114,7 @@ class Cached:
     slots: Tensor  # [token]: its place among the cache's rows and positions
     grid: Tensor  # [row, column]: the token there; a short row repeats its last
     cells: Tensor  # [token]: its place in the grid
-    masks: dict[int | None, Tensor] = field(default_factory=dict)  # by window, shared between layers
+    masks: dict[int | None, Tensor]  # by window, shared between layers
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scores: Scores) -> Tensor:
         cache, (rows, columns), heads = self.cache[layer], self.grid.shape, key.shape[1]
@@ -135,7 +134,7 @@ class Cached:
 
 
 def _attention(
-    module: Module,
+    module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,

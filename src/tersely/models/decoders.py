@@ -1,7 +1,9 @@
 """A batch of sequences being written: their cache, and the logits that come next."""
 
 import itertools
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +30,20 @@ class Decoder(Protocol):
         """Write each row's tokens from its start on, and return the logits after every one of them."""
 
 
+def _step(network: PreTrainedModel, ids: Tensor, layout: Cached, wanted: Tensor | int) -> Tensor:
+    positions = layout.positions[None]
+    output = network(
+        input_ids=ids[None], position_ids=positions, use_cache=False, logits_to_keep=wanted, layout=layout
+    )
+    return output.logits[0]
+
+
+@cache
+def _compiled_step() -> Callable[..., Tensor]:
+    """Where there is no compiler, this is the plain step."""
+    return torch._dynamo.config.patch(suppress_errors=True)(torch.compile(_step, dynamic=True))
+
+
 def cache_shape(network: PreTrainedModel) -> tuple[int, int, int]:
     """Layers, heads and channels."""
     config = network.config.get_text_config()
@@ -42,6 +58,8 @@ class FastDecoder:
     def __init__(self, network: PreTrainedModel) -> None:
         self.network, self.device = network, network.device
         self.cache: list[Tensor] = []
+        # On a CPU, compiling takes longer than it saves in all but very long jobs.
+        self.compiles = os.environ.get("TERSELY_COMPILE", str(int(self.device.type == "cuda"))) == "1"
 
     def start(self, prompts: Sequence[Prompt]) -> Tensor:
         distinct = sorted(set(prompts), key=lambda prompt: (-len(prompt), prompt))
@@ -56,21 +74,25 @@ class FastDecoder:
             logits.append(self._forward(pieces, [start] * len(pieces), torch.tensor(last, dtype=torch.long)))
         row_of = {prompt: row for row, prompt in enumerate(distinct)}
         rows = torch.tensor([row_of[prompt] for prompt in prompts], device=self.device)
-        for layer, cache in enumerate(self.cache):
-            self.cache[layer] = cache.index_select(1, rows)
+        for index, layer in enumerate(self.cache):
+            self.cache[index] = layer.index_select(1, rows)
         return torch.cat(logits[::-1])[rows]
 
     def keep(self, rows: list[int]) -> None:
         if moves := [(place, row) for place, row in enumerate(rows) if place != row]:
             places, moved = torch.tensor(moves, device=self.device).T
-            for cache in self.cache:
-                cache[:, places] = cache[:, moved]
+            for layer in self.cache:
+                layer[:, places] = layer[:, moved]
 
     def feed(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Tensor:
-        return self._forward(tokens, starts, 0)
+        return self._forward(tokens, starts, 0, _compiled_step() if self.compiles else _step)
 
     def _forward(
-        self, tokens: Sequence[Sequence[int]], starts: Sequence[int], wanted: Tensor | int
+        self,
+        tokens: Sequence[Sequence[int]],
+        starts: Sequence[int],
+        wanted: Tensor | int,
+        step: Callable[..., Tensor] = _step,
     ) -> Tensor:
         counts = np.array([len(row) for row in tokens])
         firsts = counts.cumsum() - counts
@@ -82,22 +104,26 @@ class FastDecoder:
         self._reserve(len(tokens), length)
         ids = np.array([token for row in tokens for token in row])
         slots, cells = rows * self.cache[0].shape[2] + positions, rows * grid.shape[1] + columns
-        indices = (torch.from_numpy(each).to(self.device) for each in (positions, slots, grid, cells))
-        layout = Cached(self.cache, length, *indices)
-        return self.network(
-            input_ids=torch.from_numpy(ids).to(self.device)[None],
-            position_ids=layout.positions[None],
-            use_cache=False,
-            logits_to_keep=wanted,
-            layout=layout,
-        ).logits[0]
+        layout = Cached(
+            self.cache,
+            length,
+            self._load(positions),
+            self._load(slots),
+            self._load(grid),
+            self._load(cells),
+            {},
+        )
+        return step(self.network, self._load(ids), layout, wanted)
+
+    def _load(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
 
     def _reserve(self, rows: int, length: int) -> None:
         """The cache grows as the rows do, so only the few long responses pay for a high limit."""
         if length > (size := self.cache[0].shape[2]):
-            for layer, cache in enumerate(self.cache):
+            for index, layer in enumerate(self.cache):
                 extra = length + length // 4 + HEADROOM - size
-                self.cache[layer] = torch.nn.functional.pad(cache[:, :rows], (0, 0, 0, 0, 0, extra))
+                self.cache[index] = torch.nn.functional.pad(layer[:, :rows], (0, 0, 0, 0, 0, extra))
 
 
 class PlainDecoder:

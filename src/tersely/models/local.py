@@ -55,7 +55,7 @@ class LocalModel:
             tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         except (OSError, ValueError, SafetensorError) as error:
             raise InputError(
-                f"cannot load the model {source}; give a run folder, a model folder or a causal LM's Hub name "
+                f"cannot load the model {source}; give a run folder, a model folder or a Hub name "
                 f"({str(error).strip().splitlines()[0]})"
             ) from None
         return cls(network, tokenizer, Card.of(str(source)))

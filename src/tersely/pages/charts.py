@@ -91,5 +91,6 @@ def training_curves(
             if (logged := [row for row in rows if key in row])
         ]
         if data:
-            figures.append(_figure(title, data, "update", type="log" if key == "loss" else "linear"))
+            scale = {"type": "log", "dtick": "D2"} if key == "loss" else {}
+            figures.append(_figure(title, data, "update", **scale))
     return figures
