@@ -14,6 +14,7 @@ arguments.add_argument("--sequences", type=int, nargs="+", default=[1, 16, 64])
 arguments.add_argument("--llama-server", default=shutil.which("llama-server"), help="its path")
 arguments.add_argument("--llama-flags", default="--cache-ram 0 -fa off")
 arguments.add_argument("--vllm-python", help="the Python of an environment that has vLLM")
+arguments.add_argument("--vllm-eager", action="store_true", help="skip its minutes of compiling")
 arguments.add_argument("--compile", action="store_true", help="also time tersely once it has compiled")
 options = arguments.parse_args()
 

@@ -4,6 +4,7 @@ from job import finish, job, timed
 
 os.environ |= {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "OMP_NUM_THREADS": str(job.threads),
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
@@ -16,6 +17,7 @@ engine = LLM(
     job.model,
     dtype="bfloat16" if job.bf16 else "float32",
     max_model_len=1024,
+    enforce_eager=job.vllm_eager,
     skip_tokenizer_init=True,
     distributed_executor_backend="uni",
 )
