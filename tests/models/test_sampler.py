@@ -94,7 +94,7 @@ def test_a_large_vocabulary_is_searched_like_a_small_one(size):
     assert sampler._invert(weights, shares).equal(torch.searchsorted(running, shares * running[:, -1:]))
 
 
-@pytest.mark.parametrize("rows", [1, 5, 200])
+@pytest.mark.parametrize("rows", [0, 1, 5, 200])
 @pytest.mark.parametrize("bias", [True, False])
 def test_panel_products_match_plain_ones(rows, bias):
     layer, inputs = torch.nn.Linear(256, 576, bias), torch.randn(1, rows, 256)

@@ -17,7 +17,7 @@ class PanelLinear(nn.Linear):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or input.numel() > FEW_ROWS * self.in_features:
+        if torch.is_grad_enabled() or not 0 < input.numel() <= FEW_ROWS * self.in_features:
             return super().forward(input)
         width = math.gcd(PANEL, self.out_features // 2)
         panels, rows = self.weight.view(-1, width, self.in_features), input.reshape(1, -1, self.in_features)
