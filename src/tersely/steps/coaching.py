@@ -39,10 +39,8 @@ def _legal_prefix(task: Task, problem: Problem, trace: Trace, tries: int) -> lis
             break
         if step.backtrack and actions and task.good_moves(actions[-1].move.next_state, problem.goal):
             break
-        choice = step.move.partition(task.choice_end)[0]
-        move = next(
-            (m for m in task.moves(step.state) if m.text.partition(task.choice_end)[0] == choice), None
-        )
+        choice = task.choice(step.move)
+        move = next((m for m in task.moves(step.state) if task.choice(m.text) == choice), None)
         if move is None:
             break
         good = task.good_moves(step.state, problem.goal)

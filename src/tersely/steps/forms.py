@@ -55,7 +55,7 @@ def write(
     for state, move, taught in actions:
         text += opening(task, problem, here, state, form)
         if not taught:
-            untaught.append((len(text), len(text) + len(move.text.partition(task.choice_end)[0].rstrip())))
+            untaught.append((len(text), len(text) + len(task.choice(move.text).rstrip())))
         text += move.text + closing(task, move, form)
         here = move.next_state
     finished = give_up or here == problem.goal

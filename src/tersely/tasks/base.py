@@ -89,6 +89,10 @@ class Task(Config, Generic[State]):
     def solvable(self, problem: Problem[State]) -> bool:
         return self.distance(problem.start, problem.goal) is not None
 
+    def choice(self, move: str) -> str:
+        """The part of a move's text that a player chooses."""
+        return move.partition(self.choice_end)[0]
+
     def write_outcome(self, move: Move[State]) -> str:
         """What the compact form writes after a move."""
         return self.write_state(move.next_state)
