@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
+from tersely.models.attention import cache_shape
 from tersely.models.base import locate
-from tersely.models.decoders import cache_shape
 from tersely.models.local import LocalModel, best_device, prefers_bf16
 from tersely.tasks import Task, load_task
 

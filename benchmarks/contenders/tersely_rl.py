@@ -6,6 +6,7 @@ from job import finish, job, timed
 from tersely.models.local import LocalModel
 from tersely.records import Verdict
 from tersely.tasks import load_task
+from tersely.training.heap import recycling
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import RlStage
 from tersely.training.rl import RlLearner
@@ -22,9 +23,11 @@ class Noisy(RlStage):
 
 
 model, task = LocalModel.load(job.model, trainable=True), load_task(job.task)
-model.card = model.card.model_copy(update={"max_tokens": job.tokens})
+model.card = model.card.model_copy(
+    update={"max_tokens": job.tokens, "scratch": False}
+)  # AdamW, as TRL has it
 model.stop_ids = set()
-stage = Noisy(kind="rl", batch=job.prompts, samples=4, kl=0.1, scratch_rate=1e-6)
+stage = Noisy(kind="rl", batch=job.prompts, samples=4, kl=0.1)
 learner = RlLearner(stage, Course(model, task, list(map(task.read_problem, job.problems)), ""))
 updater, updates = Updater(model, stage, 1000), itertools.count()
 
@@ -35,4 +38,9 @@ def update() -> None:
         updater.apply(0)
 
 
-finish(timed(update))
+learner.stage = stage.model_copy(update={"max_tokens": 8})  # loads the kernels, and leaves no state behind
+next(learner.accumulate(0))
+model.network.zero_grad()
+learner.stage = stage
+with recycling():
+    finish(timed(update))

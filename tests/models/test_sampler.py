@@ -6,9 +6,8 @@ from collections import Counter
 import pytest
 import torch
 
-from tersely.models import decoders, sampler
+from tersely.models import choosing, decoders
 from tersely.models.local import LocalModel
-from tersely.models.products import PanelLinear, use_panels
 from tersely.models.sampler import Response, sample
 from tersely.tasks import draw_problems, load_task
 
@@ -91,18 +90,7 @@ def test_a_large_vocabulary_is_searched_like_a_small_one(size):
     weights = torch.rand(500, size) * (torch.rand(500, size) < 0.02)
     shares = torch.cat([1 - torch.rand(498, 1), torch.tensor([[1], [1e-16]])])
     running = weights.double().cumsum(-1)
-    assert sampler._invert(weights, shares).equal(torch.searchsorted(running, shares * running[:, -1:]))
-
-
-@pytest.mark.parametrize("rows", [0, 1, 5, 200])
-@pytest.mark.parametrize("bias", [True, False])
-def test_panel_products_match_plain_ones(rows, bias):
-    layer, inputs = torch.nn.Linear(256, 576, bias), torch.randn(1, rows, 256)
-    expected = layer(inputs)
-    use_panels(layer)
-    with torch.no_grad():
-        torch.testing.assert_close(layer(inputs), expected)
-    assert type(layer) is PanelLinear
+    assert choosing._invert(weights, shares).equal(torch.searchsorted(running, shares * running[:, -1:]))
 
 
 def test_the_compiled_step_samples_what_the_plain_one_does(llama, monkeypatch):

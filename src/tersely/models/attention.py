@@ -44,6 +44,14 @@ def is_fast(network: PreTrainedModel) -> bool:
     return network.config._attn_implementation == NAME
 
 
+def cache_shape(network: PreTrainedModel) -> tuple[int, int, int]:
+    """Layers, heads and channels."""
+    config = network.config.get_text_config()
+    heads = config.num_attention_heads
+    channels = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, channels
+
+
 class Scores(NamedTuple):
     """How one layer weighs its keys."""
 
@@ -146,9 +154,7 @@ def _attention(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    query, key, value = (
-        each.transpose(1, 2).squeeze(0) for each in (query, key, value)
-    )  # [token, head, channel]
-    return layout.attend(module.layer_idx, query, key, value, Scores(scaling, sliding_window, softcap))[
-        None
-    ], None
+    flat = (each.transpose(1, 2).squeeze(0) for each in (query, key, value))  # [token, head, channel]
+    query, key, value = flat
+    mixed = layout.attend(module.layer_idx, query, key, value, Scores(scaling, sliding_window, softcap))
+    return mixed[None], None

@@ -106,5 +106,5 @@ def locate(model: str | Path) -> str:
 
 
 def require_torch() -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
+    if not all(map(find_spec, ("torch", "transformers", "numba"))):
         raise InputError("local models need the 'train' extra; in the checkout, run: pip install '.[train]'")

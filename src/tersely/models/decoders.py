@@ -4,14 +4,15 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
-from tersely.models.attention import Cached
+from tersely.models.attention import Cached, cache_shape
+from tersely.models.choosing import choose
 
 Prompt = tuple[int, ...]
 
@@ -20,14 +21,22 @@ PREFILL_TOKENS = 1024  # a pass
 
 
 class Decoder(Protocol):
-    def start(self, prompts: Sequence[Prompt]) -> Tensor:
-        """Give each prompt a row, and return its next token's logits."""
+    refills: bool  # whether rows can be started while others are being written
+
+    def drafts(self, rows: int) -> bool:
+        """Whether checking drafts saves time at this many rows."""
+
+    def start(self, prompts: Sequence[Prompt], copies: list[int]) -> Any:
+        """Read the prompts, longest first. Add a row for each index in `copies`, and return its logits."""
 
     def keep(self, rows: list[int]) -> None:
         """Keep only these rows, in this order."""
 
-    def feed(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Tensor:
+    def feed(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Any:
         """Write each row's tokens from its start on, and return the logits after every one of them."""
+
+    def choose(self, logits: Any, temperature: float, draws: list[float]) -> tuple[list[int], list[float]]:
+        """The token that each draw picks, and its log-prob."""
 
 
 def _step(network: PreTrainedModel, ids: Tensor, layout: Cached, wanted: Tensor | int) -> Tensor:
@@ -44,16 +53,11 @@ def _compiled_step() -> Callable[..., Tensor]:
     return torch._dynamo.config.patch(suppress_errors=True)(torch.compile(_step, dynamic=True))
 
 
-def cache_shape(network: PreTrainedModel) -> tuple[int, int, int]:
-    """Layers, heads and channels."""
-    config = network.config.get_text_config()
-    heads = config.num_attention_heads
-    channels = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, channels
-
-
 class FastDecoder:
     """Rows have lengths of their own, and may each be fed any number of tokens."""
+
+    refills = False
+    choose = staticmethod(choose)
 
     def __init__(self, network: PreTrainedModel) -> None:
         self.network, self.device = network, network.device
@@ -61,19 +65,20 @@ class FastDecoder:
         # On a CPU, compiling takes longer than it saves in all but very long jobs.
         self.compiles = os.environ.get("TERSELY_COMPILE", str(int(self.device.type == "cuda"))) == "1"
 
-    def start(self, prompts: Sequence[Prompt]) -> Tensor:
-        distinct = sorted(set(prompts), key=lambda prompt: (-len(prompt), prompt))
+    def drafts(self, rows: int) -> bool:
+        return True
+
+    def start(self, prompts: Sequence[Prompt], copies: list[int]) -> Tensor:
         layers, heads, channels = cache_shape(self.network)
-        shape = (2, len(distinct), len(distinct[0]) + HEADROOM, heads, channels)
+        shape = (2, len(prompts), len(prompts[0]) + HEADROOM, heads, channels)
         self.cache = [torch.zeros(shape, dtype=self.network.dtype, device=self.device) for _ in range(layers)]
-        width, logits = max(1, PREFILL_TOKENS // len(distinct)), []
-        for start in range(0, len(distinct[0]), width):
-            pieces = [prompt[start : start + width] for prompt in distinct if len(prompt) > start]
-            ends = zip(itertools.accumulate(map(len, pieces)), distinct, strict=False)
+        width, logits = max(1, PREFILL_TOKENS // len(prompts)), []
+        for start in range(0, len(prompts[0]), width):
+            pieces = [prompt[start : start + width] for prompt in prompts if len(prompt) > start]
+            ends = zip(itertools.accumulate(map(len, pieces)), prompts, strict=False)
             last = [end - 1 for end, prompt in ends if len(prompt) <= start + width]
             logits.append(self._forward(pieces, [start] * len(pieces), torch.tensor(last, dtype=torch.long)))
-        row_of = {prompt: row for row, prompt in enumerate(distinct)}
-        rows = torch.tensor([row_of[prompt] for prompt in prompts], device=self.device)
+        rows = torch.tensor(copies, device=self.device)
         for index, layer in enumerate(self.cache):
             self.cache[index] = layer.index_select(1, rows)
         return torch.cat(logits[::-1])[rows]
@@ -129,18 +134,23 @@ class FastDecoder:
 class PlainDecoder:
     """For any architecture: Transformers' own attention and cache, one token a row at a time."""
 
-    def __init__(self, network: PreTrainedModel) -> None:
-        self.network, self.cache = network, DynamicCache(config=network.config)
+    refills = False
+    choose = staticmethod(choose)
 
-    def start(self, prompts: Sequence[Prompt]) -> Tensor:
-        distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
-        width = max(map(len, distinct))
-        ids = self._tensor([(0,) * (width - len(prompt)) + prompt for prompt in distinct])
-        positions = self._tensor([range(len(prompt) - width, len(prompt)) for prompt in distinct])
+    def __init__(self, network: PreTrainedModel) -> None:
+        self.network = network
+
+    def drafts(self, rows: int) -> bool:
+        return False
+
+    def start(self, prompts: Sequence[Prompt], copies: list[int]) -> Tensor:
+        self.cache, width = DynamicCache(config=self.network.config), len(prompts[0])
+        ids = self._tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts])
+        positions = self._tensor([range(len(prompt) - width, len(prompt)) for prompt in prompts])
         self.mask = positions >= 0
-        logits, rows = self._forward(ids, positions.clamp(min=0)), [distinct[prompt] for prompt in prompts]
-        self.keep(rows)
-        return logits[rows]
+        logits = self._forward(ids, positions.clamp(min=0))
+        self.keep(copies)
+        return logits[copies]
 
     def keep(self, rows: list[int]) -> None:
         self.cache.reorder_cache(self._tensor(rows))

@@ -13,15 +13,13 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from tersely.errors import InputError, quote
-from tersely.models.attention import adopt
+from tersely.models.attention import adopt, cache_shape
 from tersely.models.base import CARD_FILE, Card, Request
-from tersely.models.decoders import cache_shape
-from tersely.models.products import use_panels
 from tersely.models.sampler import Response, sample
 from tersely.records import Decoding, Rollout
 
 CPU_BATCH_BYTES = 2**31
-MAX_BATCH = 1024
+CPU_BATCH, GPU_BATCH = 128, 1024  # rows at most
 
 transformers.utils.logging.disable_progress_bar()
 
@@ -40,7 +38,6 @@ class LocalModel:
         # Dropout stays off in training too, so the policy that is updated is the one that sampled.
         self.network = network.to(best_device()).eval()
         adopt(self.network)
-        use_panels(self.network)
         self.tokenizer, self.card = tokenizer, card
         backend = tokenizer.backend_tokenizer
         self._encode = lru_cache(2**16)(lambda text: backend.encode(text, add_special_tokens=False).ids)
@@ -110,13 +107,9 @@ class LocalModel:
         ]
         # Alike prompts go together, so that they are read once and their rows are about as long.
         waiting = sorted(responses, key=lambda response: (len(response.prompt), response.prompt))
-        batches = -(-len(waiting) // self._batch_size(max(len(r.prompt) + r.limit for r in responses)))
-        size = -(-len(waiting) // batches)
+        batch = self._batch_size(max(len(response.prompt) + response.limit for response in responses))
         with self.autocast():
-            for start in range(0, len(waiting), size):
-                sample(
-                    self.network, waiting[start : start + size], decoding.temperature, self.stop_ids, advance
-                )
+            sample(self.network, waiting, decoding.temperature, self.stop_ids, advance, batch)
         return [self._rollout(prompt, response) for prompt, response in zip(prompts, responses, strict=True)]
 
     def _in_tokens(self, drafter: Callable[[str], str]) -> Callable[[list[int]], Sequence[int]]:
@@ -143,8 +136,10 @@ class LocalModel:
         network, device = self.network, self.network.device
         cache_bytes = 2 * length * math.prod(cache_shape(network)) * network.dtype.itemsize
         row_bytes = 1.25 * cache_bytes + 64 * network.config.get_text_config().vocab_size
-        budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else CPU_BATCH_BYTES
-        return max(1, min(MAX_BATCH, int(budget / row_bytes)))
+        budget, most = CPU_BATCH_BYTES, CPU_BATCH
+        if device.type == "cuda":
+            budget, most = torch.cuda.mem_get_info(device)[0] // 2, GPU_BATCH
+        return max(1, min(most, int(budget / row_bytes)))
 
     def token_lines(self, ids: Sequence[int]) -> list[int]:
         """The line of the response on which each sampled token begins."""

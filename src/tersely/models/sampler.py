@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
 from transformers import PreTrainedModel
 
 from tersely.models.attention import is_fast
+from tersely.models.cpu.blueprint import runs_natively
+from tersely.models.cpu.decoder import CpuDecoder
 from tersely.models.decoders import Decoder, FastDecoder, PlainDecoder, Prompt
 
-BLOCK = 256  # a large vocabulary is searched a block at a time
+REFILL_AT = 0.8  # of the batch
 
 
 @dataclass(slots=True)
@@ -54,6 +55,7 @@ class _Row:
 
     def propose(self, drafting: bool) -> list[int]:
         response = self.response
+        self.draft = ()
         if drafting and response.drafter:
             self.draft = response.drafter(response.ids)[: response.limit - len(response.ids) - 1]
         while len(self.draws) <= len(self.draft):
@@ -68,58 +70,44 @@ def sample(
     temperature: float,
     stop_ids: Collection[int],
     advance: Callable[[int], None] | None = None,
+    batch: int = 2**31,
 ) -> None:
-    """Write each response to its stop token or its limit."""
-    fast = is_fast(network)
-    decoder: Decoder = FastDecoder(network) if fast else PlainDecoder(network)
-    rows = [_Row(response) for response in responses]
-    logits = decoder.start([response.prompt for response in responses])
-    while True:
-        draws = [draw for row in rows for draw in row.draws[: len(row.draft) + 1]]
-        tokens, logprobs = _choose(logits, temperature, draws)
+    """Write each response to its stop token or its limit, at most `batch` at a time and in their order."""
+    decoder = _decoder(network)
+    rows: list[_Row] = []
+    started = 0
+    while rows or started < len(responses):
+        if started < len(responses) and len(rows) <= REFILL_AT * batch * decoder.refills:
+            first, new = len(rows), responses[started : started + batch - len(rows)]
+            started += len(new)
+            rows += map(_Row, new)
+            prompts = sorted({response.prompt for response in new}, key=lambda prompt: (-len(prompt), prompt))
+            index = {prompt: place for place, prompt in enumerate(prompts)}
+            logits = decoder.start(prompts, [index[response.prompt] for response in new])
+        else:
+            first, drafting = 0, decoder.drafts(len(rows))
+            starts = [len(row.response.prompt) + len(row.response.ids) - 1 for row in rows]
+            logits = decoder.feed([row.propose(drafting) for row in rows], starts)
+        draws = [draw for row in rows[first:] for draw in row.draws[: len(row.draft) + 1]]
+        tokens, logprobs = decoder.choose(logits, temperature, draws)
         finished, at = [], 0
-        for place, row in enumerate(rows):
+        for place, row in enumerate(rows[first:], first):
             if row.accept(tokens, logprobs, at, stop_ids):
                 finished.append(place)
             at += len(row.draft) + 1
         if finished:
             kept = _fill_gaps(len(rows), finished)
+            rows = [rows[place] for place in kept]
+            if kept or decoder.refills:
+                decoder.keep(kept)
             if advance:
                 advance(len(finished))
-            if not kept:
-                return
-            rows = [rows[place] for place in kept]
-            decoder.keep(kept)
-        starts = [len(row.response.prompt) + len(row.response.ids) - 1 for row in rows]
-        logits = decoder.feed([row.propose(fast) for row in rows], starts)
 
 
-def _choose(logits: Tensor, temperature: float, draws: list[float]) -> tuple[list[int], list[float]]:
-    """Draws lie in (0, 1], so a token with no probability is never the first to reach one."""
-    logp = (logits.float() / (temperature or 1.0)).log_softmax(-1)
-    if temperature:
-        shares = torch.tensor(draws, device=logp.device)[:, None]
-        tokens = _invert(logp.exp(), shares)
-    else:
-        tokens = logp.argmax(-1, keepdim=True)
-    return tokens.flatten().tolist(), logp.gather(-1, tokens).flatten().tolist()
-
-
-def _invert(weights: Tensor, shares: Tensor) -> Tensor:
-    """The first place in each row at which the running sum reaches that share of the whole."""
-    if weights.shape[1] <= 4 * BLOCK:
-        running = weights.cumsum(-1)
-        return torch.searchsorted(running, shares * running[:, -1:])
-    if spare := -weights.shape[1] % BLOCK:
-        weights = torch.nn.functional.pad(weights, (0, spare))
-    blocks = weights.unflatten(1, (-1, BLOCK))
-    sums = blocks.sum(-1).double()
-    running = sums.cumsum(-1)
-    targets = shares * running[:, -1:]
-    block = torch.searchsorted(running, targets)
-    within = 1 - (running.gather(1, block) - targets) / sums.gather(1, block)
-    chosen = blocks[torch.arange(len(blocks), device=block.device), block[:, 0]]
-    return block * BLOCK + _invert(chosen, within.float().clamp(1e-12, 1))
+def _decoder(network: PreTrainedModel) -> Decoder:
+    if runs_natively(network):
+        return CpuDecoder(network)
+    return FastDecoder(network) if is_fast(network) else PlainDecoder(network)
 
 
 def _fill_gaps(count: int, dropped: list[int]) -> list[int]:

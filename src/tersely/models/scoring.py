@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -14,9 +14,11 @@ from torch.utils.checkpoint import checkpoint
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from tersely.models.attention import Block, Packed, is_fast
+from tersely.models.cpu.blueprint import runs_natively
+from tersely.models.cpu.scorer import CpuScorer
 
-PASS_FLOATS = 2**28  # activations held at once on a CPU; a GPU gets a share of its memory
-LOGIT_FLOATS = 2**25
+PASS_FLOATS = 7 * 2**25  # activations held at once on a CPU; a GPU gets a share of its memory
+LOGIT_FLOATS = 2**26
 SHARED_FROM = 32  # a prompt of this many tokens is read once for the responses in a pass
 
 
@@ -33,7 +35,8 @@ def pass_tokens(network: PreTrainedModel) -> int:
     config, floats = network.config.get_text_config(), PASS_FLOATS
     if network.device.type == "cuda":
         floats = torch.cuda.get_device_properties(network.device).total_memory // 16
-    return floats // (24 * config.hidden_size * config.num_hidden_layers)
+    widths = 11 if runs_natively(network) else 24  # what a layer keeps for a token
+    return floats // (widths * config.hidden_size * config.num_hidden_layers)
 
 
 def passes(network: PreTrainedModel, sequences: Sequence[Continuation], at_least: int = 1) -> list[list[int]]:
@@ -58,13 +61,31 @@ def passes(network: PreTrainedModel, sequences: Sequence[Continuation], at_least
     return groups
 
 
+def own_gradient(parameter: Tensor) -> Tensor:
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
+
+
 def token_logprobs(
-    network: PreTrainedModel, sequences: Sequence[Continuation], temperature: float = 1.0
+    network: PreTrainedModel,
+    sequences: Sequence[Continuation],
+    temperature: float = 1.0,
+    gradient: Callable[[Tensor], Tensor] = own_gradient,
 ) -> Tensor:
-    """The log-prob of every response token in one pass, sequence after sequence, as a flat tensor."""
+    """The log-prob of every response token in one pass, sequence after sequence, as a flat tensor.
+
+    For a model that runs natively, `gradient` says where each parameter's gradient is to be added up.
+    """
     *arrays, blocks = _pack(sequences)
     ids, positions, places, targets = (torch.from_numpy(np.array(each)).to(network.device) for each in arrays)
-    _recompute(network, len(ids) > pass_tokens(network))
+    too_long = len(ids) > pass_tokens(network)
+    if runs_natively(network):
+        scorer = CpuScorer(network, blocks, gradient, too_long)
+        return _in_chunks(
+            scorer.logprobs, network, scorer.hidden(ids, positions, places), targets, temperature
+        )
+    _recompute(network, too_long)
     if not is_fast(network):
         logits = network(input_ids=ids[None], use_cache=False).logits[0, places]
         return -cross_entropy(logits.float() / temperature, targets, reduction="none")
@@ -72,11 +93,17 @@ def token_logprobs(
         input_ids=ids[None], position_ids=positions[None], use_cache=False, layout=Packed(blocks)
     )
     hidden = output.last_hidden_state.squeeze(0).index_select(0, places)
+    return _in_chunks(partial(_head, network), network, hidden, targets, temperature)
+
+
+def _in_chunks(
+    head: Callable[..., Tensor], network: PreTrainedModel, hidden: Tensor, targets: Tensor, temperature: float
+) -> Tensor:
+    """Only the last chunk's logits are held; the backward pass makes the others again."""
     size = max(1, LOGIT_FLOATS // network.config.vocab_size)
-    if len(targets) <= size:
-        return _head(network, hidden, targets, temperature)
-    chunks = zip(hidden.split(size), targets.split(size), strict=True)
-    return torch.cat([checkpoint(_head, network, *each, temperature, use_reentrant=False) for each in chunks])
+    *earlier, last = zip(hidden.split(size), targets.split(size), strict=True)
+    remade = [checkpoint(head, *chunk, temperature, use_reentrant=False) for chunk in earlier]
+    return torch.cat([*remade, head(*last, temperature)])
 
 
 def _head(network: PreTrainedModel, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:

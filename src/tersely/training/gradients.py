@@ -1,18 +1,24 @@
 """Accumulate a loss's gradient over many sequences."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
+from tersely.models.cpu.blueprint import runs_natively
 from tersely.models.local import LocalModel
-from tersely.models.scoring import Continuation, passes, token_logprobs
+from tersely.models.scoring import Continuation, own_gradient, passes, token_logprobs
 
-# Below this width the products are too small to share between cores, and two passes at once are quicker.
+# Below this width the products are too small to share between cores, and several passes at once are quicker.
 NARROW = 192
+MOST_WORKERS = 8
 
+Result = TypeVar("Result")
 # Takes one pass's sequence indices and their tokens' log-probs; gives a loss, and sums to be logged.
 Loss = Callable[[list[int], Tensor], tuple[Tensor, dict[str, float]]]
 
@@ -21,37 +27,44 @@ def backward(
     model: LocalModel, sequences: Sequence[Continuation], loss: Loss, temperature: float = 1.0
 ) -> dict[str, float]:
     """Add the gradient of `loss`, summed over all passes, to the model's. Returns the summed figures."""
-    network, parameters = model.network, list(model.network.parameters())
+    apart = _workers(model.network) > 1
 
-    def run(indices: list[int]) -> tuple[Tensor, dict[str, float]]:
+    def run(indices: list[int]) -> tuple[dict[str, float], dict[Tensor, Tensor]]:
+        own: dict[Tensor, Tensor] = {}
+        gradient = (lambda each: own.setdefault(each, torch.zeros_like(each))) if apart else own_gradient
         with model.autocast():
-            return loss(
-                indices, token_logprobs(network, [sequences[index] for index in indices], temperature)
-            )
+            batch = [sequences[index] for index in indices]
+            value, figures = loss(indices, token_logprobs(model.network, batch, temperature, gradient))
+        value.backward()
+        return figures, own
 
-    def run_apart(indices: list[int]) -> tuple[Sequence[Tensor], dict[str, float]]:
-        value, figures = run(indices)
-        return torch.autograd.grad(value, parameters, materialize_grads=True), figures
+    totals: dict[str, float] = defaultdict(float)
+    # Gradients are added here, in order, so that the result does not depend on which thread wins.
+    for figures, gradients in map_passes(model.network, sequences, run):
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient if parameter.grad is None else parameter.grad.add_(gradient)
+        for key, value in figures.items():
+            totals[key] += value
+    return dict(totals)
 
-    threads, width, logged = torch.get_num_threads(), network.config.get_text_config().hidden_size, []
-    if network.device.type == "cpu" and threads > 1 and width < NARROW:
-        # Gradients are added here, in order, so that the result does not depend on which thread wins.
-        for gradients, figures in _workers(threads // 2).map(run_apart, passes(network, sequences, 2)):
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
-            logged.append(figures)
-    else:
-        for indices in passes(network, sequences):
-            value, figures = run(indices)
-            value.backward()
-            logged.append(figures)
-    return {key: sum(figures[key] for figures in logged) for key in logged[0]}
+
+def map_passes(
+    network: PreTrainedModel, sequences: Sequence[Continuation], work: Callable[[list[int]], Result]
+) -> Iterator[Result]:
+    """What `work` makes of each pass's sequence indices, in order."""
+    workers = _workers(network)
+    return (_pool(workers).map if workers > 1 else map)(work, passes(network, sequences, workers))
+
+
+def _workers(network: PreTrainedModel) -> int:
+    narrow = runs_natively(network) and network.config.hidden_size < NARROW
+    return min(torch.get_num_threads(), MOST_WORKERS) if narrow else 1
 
 
 @cache
-def _workers(threads_each: int) -> ThreadPoolExecutor:
+def _pool(workers: int) -> ThreadPoolExecutor:
     def start() -> None:
         torch.get_num_threads()  # a thread's first call resets it to the process-wide count
-        torch.set_num_threads(threads_each)
+        torch.set_num_threads(1)
 
-    return ThreadPoolExecutor(2, initializer=start)
+    return ThreadPoolExecutor(workers, initializer=start)

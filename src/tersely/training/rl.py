@@ -1,22 +1,22 @@
 """AoT-O3: RLOO on per-step values, with optional lessons from the solver in the same update."""
 
 import bisect
-import copy
 import itertools
 import random
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from tersely.models.scoring import token_logprobs
 from tersely.records import Problem, Rollout, Trace, Verdict
 from tersely.steps.coaching import coach
 from tersely.steps.styles import Style
 from tersely.steps.verdicts import judge
 from tersely.training.gradients import backward
 from tersely.training.recipe import RlStage
+from tersely.training.reference import Reference
 from tersely.training.sft import Course, Example, imitate
 from tersely.training.values import Values, leave_one_out
 
@@ -31,7 +31,7 @@ class Episode(NamedTuple):
 class RlLearner:
     def __init__(self, stage: RlStage, course: Course) -> None:
         self.stage, self.course, self.updates = stage, course, stage.updates
-        self.reference = copy.deepcopy(course.model.network).requires_grad_(False) if stage.kl else None
+        self.reference = Reference(course.model) if stage.kl else None
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
         rng = random.Random(f"{self.course.seed} update {update}")
@@ -80,14 +80,15 @@ class RlLearner:
             spread_over_tokens(advantage, e.verdict.trace, e.rollout.text, model.token_lines(e.rollout.ids))
             for e, advantage in weighted
         ]
+        reference_logp = self.reference and self.reference.logprobs(rollouts, stage.temperature)
 
         def policy_loss(indices: list[int], policy_logp: Tensor) -> tuple[Tensor, dict[str, float]]:
             batch, logp = [rollouts[index] for index in indices], policy_logp.detach()
             advantage = logp.new_tensor([value for index in indices for value in advantages[index]])
             sampler_logp = logp.new_tensor([value for rollout in batch for value in rollout.logprobs])
             figures = {"sampler_gap": (logp - sampler_logp).abs().sum().item()}
-            if self.reference is not None:
-                log_ratio = logp - token_logprobs(self.reference, batch, stage.temperature)
+            if reference_logp:
+                log_ratio = logp - torch.cat([reference_logp[index] for index in indices])
                 advantage -= stage.kl * log_ratio
                 figures["kl"] = log_ratio.sum().item()
             return -scale * (advantage * policy_logp).sum(), figures

@@ -1,0 +1,79 @@
+"""Decoding on a CPU. Each row has a cache of its own, so rows come and go at no cost."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from transformers import PreTrainedModel
+
+from tersely.models.cpu import rows
+from tersely.models.cpu.blueprint import Blueprint
+from tersely.models.cpu.kernel import Array, empty, padded
+from tersely.models.cpu.parts import Pass
+from tersely.models.decoders import PREFILL_TOKENS, Prompt
+
+HEADROOM = 128  # positions
+DRAFTED_ROWS = 4  # with more, a step is bound by its arithmetic, and a draft has nothing to save
+
+
+class Cache:
+    """One sequence's keys and values, laid out as `attending` describes."""
+
+    def __init__(self, plan: Blueprint, length: int, source: "Cache | None" = None) -> None:
+        self.room, wide = padded(length + length // 4 + HEADROOM), padded(plan.channels)
+        self.store = empty(2 * plan.layers * plan.heads, self.room * wide)
+        self.address = self.store.ctypes.data
+        known = source.room * wide if source else 0
+        self.store[:, known:] = 0
+        if source:
+            self.store[:, :known] = source.store
+
+
+class CpuDecoder:
+    refills = True
+
+    def __init__(self, network: PreTrainedModel) -> None:
+        self.plan = Blueprint(network)
+        self.caches: list[Cache] = []
+
+    def drafts(self, rows: int) -> bool:
+        return rows <= DRAFTED_ROWS
+
+    def start(self, prompts: Sequence[Prompt], copies: list[int]) -> Array:
+        caches, last = [Cache(self.plan, len(prompt)) for prompt in prompts], {}
+        width = max(1, PREFILL_TOKENS // len(prompts))
+        for start in range(0, max(map(len, prompts)), width):
+            pieces = {row: piece for row, prompt in enumerate(prompts) if (piece := prompt[start:][:width])}
+            hidden = self._forward(
+                [caches[row] for row in pieces], list(pieces.values()), [start] * len(pieces)
+            )
+            ends = itertools.accumulate(map(len, pieces.values()))
+            last |= {row: hidden[end - 1].copy() for row, end in zip(pieces, ends, strict=True)}
+        self.caches += [Cache(self.plan, len(prompts[row]), caches[row]) for row in copies]
+        return self.plan.logits(np.stack(list(last.values())))[copies]
+
+    def keep(self, rows: list[int]) -> None:
+        self.caches = [self.caches[row] for row in rows]
+
+    def feed(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Array:
+        for row, cache in enumerate(self.caches):
+            if (length := starts[row] + len(tokens[row])) > cache.room:
+                self.caches[row] = Cache(self.plan, length, cache)
+        return self.plan.logits(self._forward(self.caches, tokens, starts))
+
+    def choose(self, logits: Array, temperature: float, draws: list[float]) -> tuple[list[int], list[float]]:
+        tokens, logprobs = np.empty(len(logits), np.int64), np.empty(len(logits))
+        rows.choose(16 * logits.size, logits, float(temperature), np.array(draws), tokens, logprobs)
+        return tokens.tolist(), logprobs.tolist()
+
+    def _forward(self, caches: list[Cache], tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Array:
+        spans: list[int] = []
+        ids: list[int] = []
+        positions: list[int] = []
+        for cache, own, start in zip(caches, tokens, starts, strict=True):
+            spans += len(ids), len(own), start, cache.address, cache.room
+            ids += own
+            positions += range(start, start + len(own))
+        plan, trip = self.plan, Pass(np.array(spans).reshape(len(caches), -1), self.plan.turns)
+        hidden = plan.body.forward(plan.embed(np.array(ids), np.array(positions)), trip)
+        return plan.last_norm.forward(hidden, trip)

@@ -1,0 +1,234 @@
+"""The parts that a transformer is made of, each with its forward and backward pass over [token, channel]."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tersely.models.cpu import attending, products, rows
+from tersely.models.cpu.attending import COUNT, PREFIX, SPARE, START
+from tersely.models.cpu.kernel import Array, empty
+from tersely.models.cpu.vectors import LANES
+
+# From this many rows on, it pays to rearrange the weights first. A large matrix needs more.
+MANY_ROWS, MANY_ROWS_IF_LARGE, LARGE = 16, 96, 2**16
+# `project_many` is cut to AVX2's registers. Elsewhere the BLAS library has wider ones, or a matrix unit.
+AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+@dataclass(slots=True)
+class Pass:
+    """One trip of some tokens through the parts."""
+
+    spans: Array  # see `attending`
+    turns: dict[str | None, Array]  # rotations by kind of layer
+    kept: dict["Part", Array] | None = None  # inputs, where a backward pass is to follow
+    sparing: bool = False  # keep the layers' inputs only, and run each layer again on the way back
+    gradient: Callable[[Tensor], Tensor] = torch.zeros_like  # where a parameter's is added up
+    pairs: int = field(init=False)  # of a query and a key
+
+    def __post_init__(self) -> None:
+        self.pairs = int(self.spans[:, COUNT] @ (self.spans[:, START] + self.spans[:, COUNT]))
+
+
+class Part:
+    cheap = False  # its output is made again for the backward pass rather than kept
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        raise NotImplementedError
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        """Add up the parameters' gradients and return that of `x`. Both arrays may be overwritten."""
+        raise NotImplementedError
+
+
+class Chain(Part):
+    def __init__(self, *parts: Part | None) -> None:
+        self.parts = [part for part in parts if part]
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        keep = False
+        for part in self.parts:
+            if keep and trip.kept is not None:
+                trip.kept[part] = x
+            x, keep = part.forward(x, trip), not part.cheap
+        return x
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        assert trip.kept is not None
+        trip.kept[self.parts[0]] = x
+        for before, part in zip([*self.parts[-2::-1], None], self.parts[::-1], strict=True):
+            remade = before is not None and before.cheap
+            given = before.forward(trip.kept[before], trip) if before and remade else trip.kept.pop(part)
+            dy = part.backward(given, dy, trip)
+        return dy
+
+
+class Residual(Part):
+    """The input plus what each branch makes of it."""
+
+    def __init__(self, *branches: Chain) -> None:
+        self.branches = branches
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        kept, y = trip.kept, x
+        trip.kept = None if trip.sparing else kept
+        for branch in self.branches:
+            added = branch.forward(x, trip)
+            y = np.add(added, y, added)
+        trip.kept = kept
+        return y
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        dx = dy
+        for branch in self.branches:
+            if trip.sparing:
+                branch.forward(x, trip)
+            added = branch.backward(x, dy.copy() if branch.parts[-1].cheap else dy, trip)
+            dx = np.add(added, dx, added)
+        return dx
+
+
+class Matrix:
+    """One linear layer. `flipped` is for weights stored as [input, output]."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, flipped: bool = False) -> None:
+        self.parameter, self.bias, self.flipped = weight, bias, flipped
+        self.weight = weight.detach().T if flipped else weight.detach()
+        self.outputs, inputs = self.weight.shape
+        self.size = self.outputs * inputs
+        self.many = MANY_ROWS_IF_LARGE if self.size >= LARGE else MANY_ROWS
+        self.fits = self.outputs >= LANES and inputs % products.HALF == 0
+        self.biases = np.zeros(self.outputs, np.float32) if bias is None else bias.detach().numpy()
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.weight.contiguous().numpy()
+
+    def write(self, x: Array, y: Array, first: int) -> None:
+        """Into the columns of `y` from `first` on."""
+        if self.fits and (len(x) < self.many or AVX2):
+            kernel = products.project if len(x) < self.many else products.project_many
+            kernel((len(x) + 3) * self.size, x, self.rows, self.biases, y, first)
+        else:
+            out = torch.from_numpy(y[:, first : first + self.outputs])
+            torch.addmm(torch.from_numpy(self.biases), torch.from_numpy(x), self.weight.T, out=out)
+
+    def pull(self, x: Tensor, dy: Tensor, dx: Tensor | None, trip: Pass) -> Tensor:
+        """The backward pass, which adds to `dx` if there is one."""
+        if self.parameter.requires_grad:
+            trip.gradient(self.parameter).addmm_(*((x.T, dy) if self.flipped else (dy.T, x)))
+        if self.bias is not None and self.bias.requires_grad:
+            trip.gradient(self.bias).add_(dy.sum(0))
+        return dy @ self.weight if dx is None else dx.addmm_(dy, self.weight)
+
+
+class Linear(Part):
+    """Matrices that read the same input, with their outputs side by side."""
+
+    def __init__(self, *matrices: Matrix) -> None:
+        self.matrices, self.widths = matrices, [matrix.outputs for matrix in matrices]
+        self.width = sum(self.widths)
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        y, first = empty(len(x), self.width), 0
+        for matrix in self.matrices:
+            matrix.write(x, y, first)
+            first += matrix.outputs
+        return y
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        dx = None
+        for matrix, own in zip(self.matrices, torch.from_numpy(dy).split(self.widths, 1), strict=True):
+            dx = matrix.pull(torch.from_numpy(x), own, dx, trip)
+        assert dx is not None
+        return dx.numpy()
+
+
+class Norm(Part):
+    """LayerNorm if `centred`, and otherwise RMSNorm. `base` is added to the stored gains."""
+
+    cheap = True
+
+    def __init__(self, gain: Tensor, bias: Tensor | None, centred: bool, epsilon: float, base: float) -> None:
+        self.parameters, affine = (gain, bias), np.zeros((2, len(gain)), np.float32)
+        affine[0] = gain.detach().numpy() + base
+        if bias is not None:
+            affine[1] = bias.detach().numpy()
+        self.settings = affine, centred, epsilon
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        y = empty(*x.shape)
+        rows.normalise(8 * x.size, x, *self.settings, y)
+        return y
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        sums = torch.zeros(torch.get_num_threads(), *self.settings[0].shape)
+        rows.normalise_back(16 * x.size, x, *self.settings, dy, sums.numpy())
+        for parameter, slope in zip(self.parameters, sums.sum(0), strict=True):
+            if parameter is not None and parameter.requires_grad:
+                trip.gradient(parameter).add_(slope)
+        return dy
+
+
+class Sections(Part):
+    """A norm of its own for each of the first runs of columns, such as the queries and the keys."""
+
+    cheap = True
+
+    def __init__(self, norms: Sequence[Norm], widths: Sequence[int]) -> None:
+        self.sections = [(norm, slice(sum(widths[:i]), sum(widths[: i + 1]))) for i, norm in enumerate(norms)]
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        y = x.copy()
+        for norm, columns in self.sections:
+            y[:, columns] = norm.forward(x[:, columns].copy(), trip)
+        return y
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        for norm, columns in self.sections:
+            dy[:, columns] = norm.backward(x[:, columns].copy(), dy[:, columns].copy(), trip)
+        return dy
+
+
+@dataclass(eq=False)
+class Activation(Part):
+    terms: Array  # see `rows._activation`
+    gated: bool
+    cheap = True
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        y = empty(len(x), x.shape[1] // (1 + self.gated))
+        rows.activate(24 * y.size, x, self.terms, y)
+        return y
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        rows.activate_back(32 * dy.size, x, self.terms, dy)
+        return x
+
+
+@dataclass(eq=False)
+class Attention(Part):
+    layer: int
+    columns: Array  # see `attending`
+    width: int  # of the output
+    rotation: str | None  # a key of `Pass.turns`
+    window: int
+    scale: float
+
+    def forward(self, x: Array, trip: Pass) -> Array:
+        y, heads = empty(len(x), self.width), (trip.spans, self.columns, trip.turns[self.rotation])
+        attending.attend(8 * trip.pairs * self.width, x, *heads, self.layer, self.window, self.scale, y)
+        return y
+
+    def backward(self, x: Array, dy: Array, trip: Pass) -> Array:
+        spans, heads = trip.spans, (trip.spans, self.columns, trip.turns[self.rotation])
+        dx = empty(len(x) + spans[:, START].sum(), x.shape[1])
+        dx[len(x) :] = 0
+        attending.attend_back(8 * trip.pairs * self.width, x, *heads, self.window, self.scale, dy, dx)
+        for prefix, spare, count in spans[spans[:, START] > 0][:, [PREFIX, SPARE, START]]:
+            dx[prefix : prefix + count] += dx[spare : spare + count]
+        return dx[: len(x)]
