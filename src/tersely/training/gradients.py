@@ -28,6 +28,9 @@ def backward(
 ) -> dict[str, float]:
     """Add the gradient of `loss`, summed over all passes, to the model's. Returns the summed figures."""
     apart = _workers(model.network) > 1
+    for parameter in model.network.parameters():
+        if parameter.requires_grad and parameter.is_cpu:
+            own_gradient(parameter)  # made now, it does not end up between the passes' arrays in the heap
 
     def run(indices: list[int]) -> tuple[dict[str, float], dict[Tensor, Tensor]]:
         own: dict[Tensor, Tensor] = {}
@@ -42,7 +45,7 @@ def backward(
     # Gradients are added here, in order, so that the result does not depend on which thread wins.
     for figures, gradients in map_passes(model.network, sequences, run):
         for parameter, gradient in gradients.items():
-            parameter.grad = gradient if parameter.grad is None else parameter.grad.add_(gradient)
+            own_gradient(parameter).add_(gradient)
         for key, value in figures.items():
             totals[key] += value
     return dict(totals)

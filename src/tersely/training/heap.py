@@ -10,7 +10,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's mall
 
 @contextmanager
 def recycling() -> Iterator[None]:
-    """By default glibc hands each pass's arrays back to the kernel, and fresh pages cost up to a second a GB."""
+    """glibc would hand each pass's arrays back to the kernel, and new pages cost up to a second a GB."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

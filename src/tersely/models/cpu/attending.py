@@ -1,7 +1,7 @@
 """Causal attention with rotary positions, for decoding and for training.
 
 The input has a row for each token, holding its queries, keys and values. `columns[head]` says where: first
-the queries that share that head's key, then the key, then the value. A span is a run of tokens of one sequence.
+the queries that share that head's key, then the key, then the value.
 
 One head's keys are stored as [position // LANES, channel, position % LANES], and its values as
 [position, channel] after them. Those are the layouts in which `multiply` reads them.
@@ -15,13 +15,16 @@ from tersely.models.cpu.products import multiply
 from tersely.models.cpu.rows import ONE, exponentiate
 from tersely.models.cpu.vectors import LANES, at, fill, load, store, total
 
-# A span's fields. The START positions before it are in the cache at ADDRESS, which has ROOM positions.
-# With no address they are the tokens from PREFIX on, and their slopes go to the rows from SPARE on.
-FIRST, COUNT, START, ADDRESS, ROOM, PREFIX, SPARE = range(7)
+# A span is a run of one sequence's tokens, with START positions before it. In training those are the tokens
+# from PREFIX on, and their slopes go to the rows from SPARE on. In decoding, the first SPLIT are in the
+# prompt's cache and the rest in the row's own, each given by its address and its room in positions.
+FIRST, COUNT, START, PREFIX, SPARE, SPLIT, PROMPT, PROMPT_ROOM, OWN, OWN_ROOM = range(10)
 BLOCK = 16  # tokens whose queries are scored together
 CEILINGS = np.repeat(np.float32([np.inf, -np.inf]), LANES)  # a vector from here hides the keys that lie ahead
 
 Rotation = tuple[Pointer, int]  # for each position, this many cosines and then as many sines
+# Where position 0's key would be, how far on its value would be, and the positions that are really there.
+Segment = tuple[Pointer, int, int, int]
 
 
 @helper
@@ -53,12 +56,11 @@ def _across(store: Pointer, position: int, channels: int) -> Pointer:
 def _weigh(
     weights: Pointer,
     queries: Pointer,
-    keys: Pointer,
+    segments: tuple[Segment, ...],
     shape: tuple[int, int, int],
     start: int,
     window: int,
     factors: Pointer,
-    ahead: int,
 ) -> tuple[int, int, int]:
     """Unnormalised weights for a block of queries, and the factors that would normalise them.
 
@@ -67,10 +69,14 @@ def _weigh(
     tokens, group, channels = shape
     low = max(0, start + 1 - window) // LANES * LANES
     count, wide = start + tokens - low, padded(channels)
-    step, across = padded(count) | LANES, (at(keys, low * wide), LANES, LANES * wide)
-    multiply(
-        (weights, step, LANES), (queries, wide, 1), across, tokens * group, count, channels, False, ahead
-    )
+    step = padded(count) | LANES
+    for keys, to_values, begin, end in segments:
+        first, last = max(low, begin), min(low + count, end)
+        scores, across = (
+            (at(weights, first - low), step, LANES),
+            (at(keys, first * wide), LANES, LANES * wide),
+        )
+        multiply(scores, (queries, wide, 1), across, tokens * group, last - first, channels, False, to_values)
     for token in range(tokens):
         end = start + token + 1 - low
         for row in range(token * group, (token + 1) * group):
@@ -118,19 +124,20 @@ def _forward(
     for span in spans:
         longest = max(longest, padded(span[START] + span[COUNT]))
         tallest = max(tallest, min(BLOCK, span[COUNT]) * group + 3)
-    own = 0 if spans[0, ADDRESS] else 2 * longest * wide
+    own = 0 if spans[0, OWN] else 2 * longest * wide
     held, weights = scratch(tallest * (longest + LANES + wide + 1) + own)
     local = at(weights, tallest * (longest + LANES))
     queries, factors = at(local, own), at(local, own + tallest * wide)
     for item in _share(part, parts, spans, heads):
         span, head = spans[item // heads], item % heads
         first, start, end = span[FIRST], span[START], span[START] + span[COUNT]
-        keys, room, known = local, longest, 0
-        if span[ADDRESS]:
-            room, known = span[ROOM], start
-            keys = at(span[ADDRESS], (layer * heads + head) * 2 * room * wide)
-        values = at(keys, room * wide)
-        ahead = room * wide  # from keys to values, and from those to the next head's keys
+        shared, room, known = (local, 0, 0, 0), longest, 0
+        keys, split, index = local, span[SPLIT], 2 * (layer * heads + head)
+        if span[OWN]:
+            room, known, size = span[OWN_ROOM], start, span[PROMPT_ROOM] * wide
+            shared = at(span[PROMPT], index * size), size, 0, split
+            keys = at(span[OWN], (index * room - split) * wide)
+        segments, values = (shared, (keys, room * wide, split, end)), at(keys, room * wide)
         for position in range(known, end):
             x = at(inputs, (position + (span[PREFIX] if position < start else first - start)) * width)
             key, value = at(x, columns[head, group]), at(x, columns[head, group + 1])
@@ -142,19 +149,13 @@ def _forward(
                 query = at(inputs, (top + row // group) * width + columns[head, row % group])
                 _turn(at(queries, row * wide), 1, query, channels, rotation, block + row // group, scale)
             low, count, step = _weigh(
-                weights, queries, keys, (tokens, group, channels), block, window, factors, ahead
+                weights, queries, segments, (tokens, group, channels), block, window, factors
             )
-            seen = (at(values, low * wide), wide, LANES)
-            multiply(
-                (queries, wide, LANES),
-                (weights, step, 1),
-                seen,
-                tokens * group,
-                channels,
-                count,
-                False,
-                ahead,
-            )
+            for source, to_values, begin, stop in segments:
+                lowest, seen = max(low, begin), min(low + count, stop) - max(low, begin)
+                mixed, shares = (queries, wide, LANES), (at(weights, lowest - low), step, 1)
+                stored = (at(source, to_values + lowest * wide), wide, LANES)
+                multiply(mixed, shares, stored, tokens * group, channels, seen, lowest > low, to_values)
             for row in range(tokens * group):
                 y = at(out, (top + row // group) * out.shape[1] + (head * group + row % group) * channels)
                 _turn(y, 1, at(queries, row * wide), channels, (y, 0), block, float(factors[row]))
@@ -201,6 +202,7 @@ def _backward(
             _turn(_across(keys, position, channels), LANES, key, channels, rotation, position, 1.0)
             _turn(at(key_rows, position * wide), 1, key, channels, rotation, position, 1.0)
             _turn(_across(values, position, channels), LANES, value, channels, (x, 0), position, 1.0)
+        segments = ((keys, 0, 0, end),)
         for k in range(padded(end) * wide):
             d_keys[k] = d_values[k] = 0
         for block in range(start, end, BLOCK):
@@ -210,7 +212,7 @@ def _backward(
                 query = at(inputs, (top + row // group) * width + columns[head, row % group])
                 _turn(at(queries, row * wide), 1, query, channels, rotation, block + row // group, scale)
             low, count, step = _weigh(
-                weights, queries, keys, (tokens, group, channels), block, window, factors, 0
+                weights, queries, segments, (tokens, group, channels), block, window, factors
             )
             for row in range(rows):
                 dy = at(

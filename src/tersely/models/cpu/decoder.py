@@ -10,23 +10,35 @@ from tersely.models.cpu import rows
 from tersely.models.cpu.blueprint import Blueprint
 from tersely.models.cpu.kernel import Array, empty, padded
 from tersely.models.cpu.parts import Pass
+from tersely.models.cpu.vectors import LANES
 from tersely.models.decoders import PREFILL_TOKENS, Prompt
 
-HEADROOM = 128  # positions
+HEADROOM = 96  # positions
 DRAFTED_ROWS = 4  # with more, a step is bound by its arithmetic, and a draft has nothing to save
 
 
 class Cache:
-    """One sequence's keys and values, laid out as `attending` describes."""
+    """Keys and values as `attending` lays them out. A row's first `split` positions are its prompt's."""
 
-    def __init__(self, plan: Blueprint, length: int, source: "Cache | None" = None) -> None:
-        self.room, wide = padded(length + length // 4 + HEADROOM), padded(plan.channels)
-        self.store = empty(2 * plan.layers * plan.heads, self.room * wide)
-        self.address = self.store.ctypes.data
-        known = source.room * wide if source else 0
-        self.store[:, known:] = 0
-        if source:
-            self.store[:, :known] = source.store
+    def __init__(self, plan: Blueprint, room: int, prompt: "Cache | None" = None, split: int = 0) -> None:
+        self.wide, self.prompt, self.split = padded(plan.channels), prompt, split
+        self.store = (
+            prompt.store[:, split * self.wide :] if prompt else empty(2 * plan.layers * plan.heads, 0)
+        )
+        self.grow(room)
+
+    def grow(self, room: int) -> None:
+        self.room, old = padded(room), self.store
+        self.store = empty(len(old), self.room * self.wide)
+        self.store[:, : old.shape[1]], self.store[:, old.shape[1] :] = old, 0
+        own = (self.store.ctypes.data, self.room)
+        self.fields: tuple[int, ...] = (
+            0,
+            0,
+            self.split,
+            *(self.prompt.fields[-2:] if self.prompt else own),
+            *own,
+        )
 
 
 class CpuDecoder:
@@ -49,7 +61,9 @@ class CpuDecoder:
             )
             ends = itertools.accumulate(map(len, pieces.values()))
             last |= {row: hidden[end - 1].copy() for row, end in zip(pieces, ends, strict=True)}
-        self.caches += [Cache(self.plan, len(prompts[row]), caches[row]) for row in copies]
+        self.caches += [
+            Cache(self.plan, HEADROOM, caches[row], len(prompts[row]) // LANES * LANES) for row in copies
+        ]
         return self.plan.logits(np.stack(list(last.values())))[copies]
 
     def keep(self, rows: list[int]) -> None:
@@ -57,8 +71,8 @@ class CpuDecoder:
 
     def feed(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Array:
         for row, cache in enumerate(self.caches):
-            if (length := starts[row] + len(tokens[row])) > cache.room:
-                self.caches[row] = Cache(self.plan, length, cache)
+            if (length := starts[row] + len(tokens[row]) - cache.split) > cache.room:
+                cache.grow(length + max(length // 4, HEADROOM))
         return self.plan.logits(self._forward(self.caches, tokens, starts))
 
     def choose(self, logits: Array, temperature: float, draws: list[float]) -> tuple[list[int], list[float]]:
@@ -71,7 +85,7 @@ class CpuDecoder:
         ids: list[int] = []
         positions: list[int] = []
         for cache, own, start in zip(caches, tokens, starts, strict=True):
-            spans += len(ids), len(own), start, cache.address, cache.room
+            spans += len(ids), len(own), start, *cache.fields
             ids += own
             positions += range(start, start + len(own))
         plan, trip = self.plan, Pass(np.array(spans).reshape(len(caches), -1), self.plan.turns)

@@ -14,7 +14,7 @@ from tersely.models.cpu.kernel import Array, empty
 from tersely.models.cpu.vectors import LANES
 
 # From this many rows on, it pays to rearrange the weights first. A large matrix needs more.
-MANY_ROWS, MANY_ROWS_IF_LARGE, LARGE = 16, 96, 2**16
+MANY_ROWS, MANY_ROWS_IF_LARGE, LARGE = 16, 160, 2**16
 # `project_many` is cut to AVX2's registers. Elsewhere the BLAS library has wider ones, or a matrix unit.
 AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 

@@ -21,6 +21,8 @@ AHEAD = 256  # floats between the weights being read and those being fetched
 
 # A start, then the steps from one row and from one column to the next.
 Matrix = tuple[Pointer, int, int]
+# Where to start fetching what is needed next, and how far to go on at each turn of a loop.
+Fetch = tuple[Pointer, int]
 
 
 @Kernel
@@ -30,17 +32,37 @@ def project(parts: int, inputs: Array, weights: Array, biases: Array, outputs: A
     The weights are read once and where they lie, and the next ones arrive while these are in use.
     """
     (rows, width), count, step = inputs.shape, len(weights), outputs.shape[1]
-    tiles = (rows + 1) // 4  # of four rows; one or two that are left over go alone
+    panels = rows // LANES
     for part in prange(parts):
-        for three in share(part, parts, (count + 2) // 3):
-            column = min(3 * three, count - 3)
+        held, packed = scratch(panels * LANES * width + 6 * LANES)
+        sums = at(packed, panels * LANES * width)
+        for panel in range(panels):
+            _transpose(at(packed, panel * LANES * width), at(inputs, panel * LANES * width), width)
+        for six in share(part, parts, (count + 5) // 6):
+            column = min(6 * six, count - 6)
             w, b, y = at(weights, column * width), at(biases, column), at(outputs, first + column)
-            for tile in range(tiles):
-                row, last = 4 * tile, min(3, rows - 1 - 4 * tile)
-                fetch = at(w, 3 * width + AHEAD + tile * 3 * width // tiles), 3 * HALF // tiles
-                _four_rows(at(inputs, row * width), w, b, at(y, row * step), width, step, last, fetch)
-            for row in range(4 * tiles, rows):
-                _one_row(at(inputs, row * width), w, b, at(y, row * step), width)
+            for panel in range(panels):  # the weights take the rows' part, so the sums come out transposed
+                fetch = at(w, 6 * width + panel * 6 * width // panels), 5 // panels + 1
+                _six_rows(w, at(packed, panel * LANES * width), fill(0), sums, width, LANES, fetch)
+                for row in range(LANES):
+                    for k in range(6):
+                        y[(panel * LANES + row) * step + k] = sums[k * LANES + row] + b[k]
+            x, y = at(inputs, panels * LANES * width), at(y, panels * LANES * step)
+            for k in (0, 3):
+                _few_rows(x, at(w, k * width), at(b, k), at(y, k), width, step, rows % LANES)
+        release(held)
+
+
+@helper
+def _few_rows(x: Pointer, w: Pointer, b: Pointer, y: Pointer, width: int, step: int, rows: int) -> None:
+    """Three outputs for each row, four rows at a time. One or two that are left over go alone."""
+    tiles = (rows + 1) // 4
+    for tile in range(tiles):
+        row, last = 4 * tile, min(3, rows - 1 - 4 * tile)
+        fetch = at(w, 3 * width + AHEAD + tile * 3 * width // tiles), 3 * HALF // tiles
+        _four_rows(at(x, row * width), w, b, at(y, row * step), width, step, last, fetch)
+    for row in range(4 * tiles, rows):
+        _one_row(at(x, row * width), w, b, at(y, row * step), width)
 
 
 @helper
@@ -52,7 +74,7 @@ def _four_rows(
     width: int,
     step: int,
     last: int,
-    fetch: tuple[Pointer, int],
+    fetch: Fetch,
 ) -> None:
     """Twelve sums, which with their operands fill AVX2's sixteen registers."""
     a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = fill_half(0)
@@ -114,7 +136,15 @@ def project_many(
                 for panel in range(panels):
                     column = min((start + panel) * LANES, count - LANES)
                     x, y = at(inputs, row * width), at(outputs, row * step + first + column)
-                    _six_rows(x, at(packed, panel * LANES * width), at(biases, column), y, width, step)
+                    _six_rows(
+                        x,
+                        at(packed, panel * LANES * width),
+                        load(at(biases, column), 0),
+                        y,
+                        width,
+                        step,
+                        (x, 0),
+                    )
         release(held)
 
 
@@ -126,12 +156,16 @@ def _transpose(panel: Pointer, w: Pointer, width: int) -> None:
 
 
 @helper
-def _six_rows(x: Pointer, panel: Pointer, b: Pointer, y: Pointer, width: int, step: int) -> None:
-    s0 = s1 = s2 = s3 = s4 = s5 = load(b, 0)
-    for k in range(width):
-        v = load(panel, k * LANES)
-        s0, s1, s2 = s0 + x[k] * v, s1 + x[width + k] * v, s2 + x[2 * width + k] * v
-        s3, s4, s5 = s3 + x[3 * width + k] * v, s4 + x[4 * width + k] * v, s5 + x[5 * width + k] * v
+def _six_rows(
+    x: Pointer, panel: Pointer, start: Vector, y: Pointer, width: int, step: int, fetch: Fetch
+) -> None:
+    s0 = s1 = s2 = s3 = s4 = s5 = start
+    for pair in range(0, width, 2):
+        prefetch(fetch[0], pair * fetch[1])
+        for k in (pair, pair + 1):
+            v = load(panel, k * LANES)
+            s0, s1, s2 = s0 + x[k] * v, s1 + x[width + k] * v, s2 + x[2 * width + k] * v
+            s3, s4, s5 = s3 + x[3 * width + k] * v, s4 + x[4 * width + k] * v, s5 + x[5 * width + k] * v
     for row, sums in enumerate((s0, s1, s2, s3, s4, s5)):
         store(y, row * step, sums)
 

@@ -47,7 +47,7 @@ def _spans(blocks: Sequence[Block]) -> Array:
             (0, 0) if block.prefix is None else (firsts[block.prefix], blocks[block.prefix].length)
         )
         for row in range(block.rows):
-            spans.append((first + row * block.length, block.length, start, 0, 0, prefix, spare))
+            spans.append((first + row * block.length, block.length, start, prefix, spare, 0, 0, 0, 0, 0))
             spare += start
     return np.array(spans)
 

@@ -41,7 +41,7 @@ def at(_: Any, source: Any, offset: Any) -> Any:
             start = context.make_array(source)(context, builder, start).data
         elif isinstance(source, types.Integer):
             start = builder.inttoptr(start, FLOAT.as_pointer())
-        return builder.gep(start, [args[1]], inbounds=True)
+        return builder.gep(start, [args[1]])
 
     return POINTER(source, types.intp), build
 
