@@ -5,6 +5,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tersely.models.attention import ARCHITECTURES, adopt, is_fast
+from tersely.models.cpu import blueprint, kernel
 
 SMALL = {"vocab_size": 24, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 GROUPED = {**SMALL, "intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
@@ -14,8 +15,10 @@ SETTINGS = dict.fromkeys(ARCHITECTURES, GROUPED) | {
     "gemma3_text": WINDOWED,
     "gpt2": {**SMALL, "scale_attn_by_inverse_layer_idx": True},
     "gpt_neox": {**SMALL, "intermediate_size": 48},
+    "llama": {**GROUPED, "attention_bias": True, "mlp_bias": True, "head_dim": 24, "num_attention_heads": 8},
     "mistral": {**GROUPED, "sliding_window": 6},
     "qwen2": {**WINDOWED, "use_sliding_window": True},
+    "smollm3": {**GROUPED, "no_rope_layers": [1, 0]},
     # These two are outside the fast path.
     "bloom": SMALL,
     "granite": {**GROUPED, "logits_scaling": 0.5},
@@ -32,6 +35,10 @@ class Twins:
             architecture, initializer_range=0.15, **special, **SETTINGS[architecture]
         )
         self.plain = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+        with torch.no_grad():
+            for parameter in self.plain.parameters():
+                if parameter.ndim == 1:  # gains and biases start as ones and zeros, which would hide mistakes
+                    parameter += 0.2 * torch.randn_like(parameter)
         self.network = copy.deepcopy(self.plain)
         adopt(self.network)
         assert is_fast(self.network) == (architecture in ARCHITECTURES)
@@ -41,9 +48,30 @@ class Twins:
         return (logits / temperature).log_softmax(-1)
 
 
-@pytest.fixture(params=SETTINGS)
-def twins(request):
-    return Twins(request.param)
+NATIVE = [name for name in ARCHITECTURES if name != "gemma2"]
+CASES = [(name, "torch") for name in SETTINGS] + [(name, "kernels") for name in NATIVE]
+
+
+@pytest.fixture
+def path(monkeypatch):
+    """Choose how models run: as on a GPU, on the CPU's kernels, or on those with every call on all threads."""
+
+    def choose(name):
+        if name == "torch":
+            monkeypatch.setattr(blueprint, "GATES", {})
+        if name == "threads":
+            monkeypatch.setattr(kernel, "SHARED_FROM", 0)
+
+    return choose
+
+
+@pytest.fixture(params=[*CASES, ("llama", "threads"), ("gpt_neox", "threads")], ids="-".join)
+def twins(request, path):
+    architecture, way = request.param
+    path(way)
+    twins = Twins(architecture)
+    assert blueprint.runs_natively(twins.network) == (way != "torch")
+    return twins
 
 
 @pytest.fixture

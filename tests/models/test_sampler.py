@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tersely.models import choosing, decoders
+from tersely.models.cpu import decoder as cpu_decoder
 from tersely.models.local import LocalModel
 from tersely.models.sampler import Response, sample
 from tersely.tasks import draw_problems, load_task
@@ -16,7 +17,7 @@ STOP = 1
 
 def prompts(count):
     rng = random.Random(0)
-    return [tuple(rng.choices(range(2, 24), k=rng.randint(1, 9))) for _ in range(count)]
+    return [tuple(rng.choices(range(2, 24), k=rng.choice([1, 2, 5, 9, 16, 37]))) for _ in range(count)]
 
 
 def write(network, prompts, temperature, limit, seeds=None, drafters=None):
@@ -31,6 +32,8 @@ def write(network, prompts, temperature, limit, seeds=None, drafters=None):
 @pytest.mark.parametrize("temperature", [0, 1.5])
 def test_sampled_logprobs_match_a_plain_forward_pass(twins, temperature, monkeypatch):
     monkeypatch.setattr(decoders, "PREFILL_TOKENS", 12)
+    monkeypatch.setattr(cpu_decoder, "PREFILL_TOKENS", 12)
+    monkeypatch.setattr(cpu_decoder, "HEADROOM", 16)
     responses = write(twins.network, prompts(5) * 3, temperature, 70)
     for each in responses:
         plain = twins.logprobs(each.prompt, each.ids, temperature or 1)
@@ -44,6 +47,15 @@ def test_a_sample_does_not_depend_on_its_batch(twins):
     together = write(twins.network, prompts(6), 1.0, 20)
     alone = [write(twins.network, [prompt], 1.0, 20, [seed])[0] for seed, prompt in enumerate(prompts(6))]
     assert [each.ids for each in together] == [each.ids for each in alone]
+
+
+def test_rows_that_start_as_others_finish_sample_the_same(twins):
+    responses, finished = [Response(prompt, seed, 20) for seed, prompt in enumerate(prompts(14))], []
+    sample(twins.network, responses, 1.0, {STOP}, finished.append, batch=5)
+    assert [each.ids for each in responses] == [
+        each.ids for each in write(twins.network, prompts(14), 1.0, 20)
+    ]
+    assert sum(finished) == 14
 
 
 def test_drafts_right_or_wrong_change_no_sample(twins):
@@ -62,7 +74,8 @@ def test_drafts_right_or_wrong_change_no_sample(twins):
         assert one.logprobs == pytest.approx(other.logprobs, abs=2e-4)
 
 
-def test_drafted_tokens_are_drawn_from_the_models_distribution(llama):
+def test_drafted_tokens_are_drawn_from_the_models_distribution(llama, monkeypatch):
+    monkeypatch.setattr(cpu_decoder, "DRAFTED_ROWS", 6000)
     responses = write(llama.network, [(3, 4)] * 6000, 0.8, 3, drafters=[lambda ids: [7]] * 6000)
     first = llama.logprobs((3, 4), [0], 0.8)[0].exp()
     second = sum(first[t] * llama.logprobs((3, 4), [t, 0], 0.8)[1].exp() for t in range(24) if t != STOP)
@@ -71,10 +84,11 @@ def test_drafted_tokens_are_drawn_from_the_models_distribution(llama):
         assert [counts[token] / 6000 for token in range(24)] == pytest.approx(expected.tolist(), abs=0.02)
 
 
-def test_the_rules_drafts_save_passes_and_change_nothing(tiny_run):
+def test_the_rules_drafts_save_passes_and_change_nothing(tiny_run, monkeypatch):
     model, calls = LocalModel.load(tiny_run / "models/aot-o3"), []
     task = load_task(model.card.task)
-    model.network.register_forward_hook(lambda *_: calls.append(1))
+    feed = cpu_decoder.CpuDecoder.feed
+    monkeypatch.setattr(cpu_decoder.CpuDecoder, "feed", lambda *args: calls.append(1) or feed(*args))
     requests = [model.card.request(task, problem, 0) for problem in draw_problems(task, "test", 8)]
     passes, texts = [], []
     for each in (requests, [request._replace(drafter=None) for request in requests]):
@@ -93,7 +107,9 @@ def test_a_large_vocabulary_is_searched_like_a_small_one(size):
     assert choosing._invert(weights, shares).equal(torch.searchsorted(running, shares * running[:, -1:]))
 
 
-def test_the_compiled_step_samples_what_the_plain_one_does(llama, monkeypatch):
+def test_the_compiled_step_samples_what_the_plain_one_does(llama, path, monkeypatch):
+    path("torch")
+
     def run():
         responses = [Response((3, 4, 5), seed, 3, lambda ids: []) for seed in range(3)]
         sample(llama.network, responses, 1.0, ())

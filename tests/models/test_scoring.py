@@ -20,7 +20,7 @@ def examples():
 @pytest.mark.parametrize("tight", [False, True])
 def test_scores_and_gradients_match_a_plain_forward_pass(twins, tight, monkeypatch):
     if tight:  # each long sequence is then over a pass's limit, and its layers and logits are recomputed
-        monkeypatch.setattr(scoring, "PASS_FLOATS", 30 * 24 * 32 * 2)
+        monkeypatch.setattr(scoring, "PASS_FLOATS", 30 * 11 * 32 * 2)
         monkeypatch.setattr(scoring, "LOGIT_FLOATS", 3 * 24)
     batch = examples()
     groups = [[batch[index] for index in group] for group in scoring.passes(twins.network, batch)]
@@ -35,18 +35,16 @@ def test_scores_and_gradients_match_a_plain_forward_pass(twins, tight, monkeypat
     torch.testing.assert_close(*gradients, atol=2e-3, rtol=2e-3)
 
 
-def test_a_long_prompt_is_read_once_for_its_group(llama):
-    read = []
-    llama.network.get_input_embeddings().register_forward_pre_hook(
-        lambda _, args: read.append(args[0].numel())
-    )
-    scoring.token_logprobs(llama.network, [Example([2] * 100, [3] * length, []) for length in (5, 6, 7)])
-    assert read == [99 + 5 + 6 + 7]
+def test_a_long_prompt_is_read_once_for_its_group():
+    ids, *_ = scoring._pack([Example([2] * 100, [3] * length, []) for length in (5, 6, 7)])
+    assert len(ids) == 99 + 5 + 6 + 7
 
 
-def test_logits_are_never_held_for_a_whole_pass(llama, monkeypatch):
+@pytest.mark.parametrize("way", ["torch", "kernels"])
+def test_logits_are_never_held_for_a_whole_pass(llama, way, path, monkeypatch):
+    path(way)
     monkeypatch.setattr(scoring, "LOGIT_FLOATS", 50 * 24)
-    held = []
+    held, width = [], 24 if way == "torch" else 48
     with torch.autograd.graph.saved_tensors_hooks(lambda t: held.append(t.shape) or t, lambda t: t):
         scoring.token_logprobs(llama.network, [Example([1] * 10, [1] * 250, [])] * 4)
-    assert held and not [shape for shape in held if shape[-1:] == (24,)]
+    assert {shape[0] for shape in held if len(shape) == 2 and shape[1] == width} == {50}

@@ -172,7 +172,7 @@ class Task(Config, Generic[State]):
         return "test" if bucket == 0 else "validation" if bucket == 1 else "train"
 
 
-@lru_cache(maxsize=2**17)
+@lru_cache(maxsize=2**18)
 def _good_moves(task: Task, state: Hashable, goal: Hashable) -> tuple[list[Move], list[Move]]:
     distance = task.distance(state, goal)
     good = (

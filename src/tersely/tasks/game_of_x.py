@@ -1,6 +1,7 @@
 """Game of X: combine every number once, with + - * /, to make the target."""
 
 import itertools
+import math
 import random
 import re
 from collections.abc import Iterator, Sequence
@@ -142,12 +143,15 @@ class GameOfX(Task[Numbers]):
         return _reaches(problem.start, problem.goal[0], self.rules._replace(ceiling=None))
 
     def bulk(self, state: Numbers) -> float:
-        return sum(abs(number.numerator) * number.denominator for number in state)
+        return sum([abs(number.numerator) * number.denominator for number in state])
 
     def heuristic(self, state: Numbers, goal: Numbers) -> float:
         """How near the goal a number is now, or is after one more move."""
-        made = [result for a, b in itertools.combinations(state, 2) for *_, result in _pair(a, b, self.rules)]
-        return min(abs(float(number - goal[0])) for number in made or state)
+        rules, target = self.rules, goal[0]
+        miss = min(
+            [_miss(a, b, target, rules) for a, b in itertools.combinations(state, 2)], default=math.inf
+        )
+        return miss if miss < math.inf else min(abs(float(number - target)) for number in state)
 
     def draw(self, rng: random.Random) -> Problem[Numbers] | None:
         start = tuple(sorted(rng.randint(self.low, self.high) for _ in range(self.numbers)))
@@ -218,7 +222,8 @@ def _operate(left: Number, operator: str, right: Number) -> Number:
     return _simplest(left + right if operator == "+" else left - right if operator == "-" else left * right)
 
 
-def _pair(a: Number, b: Number, rules: Rules) -> Iterator[tuple[Number, str, Number, Number]]:
+@lru_cache(maxsize=2**15)
+def _pair(a: Number, b: Number, rules: Rules) -> list[tuple[Number, str, Number, Number]]:
     """Every allowed `left operator right = result` on two numbers."""
     small, large = (a, b) if a < b else (b, a)
     options = [(large, "+", small), (large, "-", small), (large, "*", small)]
@@ -228,10 +233,13 @@ def _pair(a: Number, b: Number, rules: Rules) -> Iterator[tuple[Number, str, Num
         options.append((small, "-", large))
     if small != large and large and (rules.fractions or (small < 0 and small % large == 0)):
         options.append((small, "/", large))
-    for left, operator, right in options:
-        result = _operate(left, operator, right)
-        if rules.ceiling is None or -rules.ceiling <= result <= rules.ceiling:
-            yield left, operator, right, result
+    made = [(*option, _operate(*option)) for option in options]
+    return [each for each in made if rules.ceiling is None or abs(each[3]) <= rules.ceiling]
+
+
+@lru_cache(maxsize=2**16)
+def _miss(a: Number, b: Number, target: Number, rules: Rules) -> float:
+    return min((abs(float(result - target)) for *_, result in _pair(a, b, rules)), default=math.inf)
 
 
 @lru_cache(maxsize=2**15)
@@ -245,7 +253,7 @@ def _moves(state: Numbers, rules: Rules) -> tuple[Move[Numbers], ...]:
     return tuple(moves.values())
 
 
-@lru_cache(maxsize=2**14)
+@lru_cache(maxsize=2**15)
 def _halves(numbers: Numbers) -> set[tuple[Numbers, Numbers]]:
     """Every way to share the numbers between a last operation's two sides, the smaller side first."""
     places = range(len(numbers))
@@ -256,7 +264,7 @@ def _halves(numbers: Numbers) -> set[tuple[Numbers, Numbers]]:
     }
 
 
-@lru_cache(maxsize=2**13)
+@lru_cache(maxsize=2**14)
 def _values(numbers: Numbers, rules: Rules) -> frozenset[Number]:
     """Everything that all of the numbers can make together."""
     if len(numbers) == 1:
@@ -275,11 +283,16 @@ def _reaches(numbers: Numbers, target: Number, rules: Rules) -> bool:
     if len(numbers) <= 3:
         return target in _values(numbers, rules)
     if len(numbers) <= EXACT_UP_TO:
-        return any(
-            _completes(a, _values(many, rules), target, rules)
-            for few, many in _halves(numbers)
-            for a in _values(few, rules)
-        )
+        for few, many in _halves(numbers):
+            others = _values(many, rules)
+            for b in (
+                others if not target and 0 in _values(few, rules) else others & _partners(few, target, rules)
+            ):
+                if any(
+                    made[3] == target for a in _values(few, rules) for made in _pair(a, _simplest(b), rules)
+                ):
+                    return True
+        return False
     for tried, hand in enumerate(_reductions(numbers, rules, set())):
         if tried == SEARCH_BUDGET:
             raise SolverLimit(f"the solver gave up on {len(numbers)} numbers; use fewer or smaller ones")
@@ -288,19 +301,16 @@ def _reaches(numbers: Numbers, target: Number, rules: Rules) -> bool:
     return False
 
 
-def _completes(a: Number, others: frozenset[Number], target: Number, rules: Rules) -> bool:
-    """Whether `a` and one of `others` make the target: solve for that other, and look it up."""
-    needed = [target - a, target + a, a - target, target * a]
-    for top, bottom in ((target, a), (a, target)):
-        if bottom and (rules.fractions or top % bottom == 0):
-            needed.append(_operate(top, "/", bottom))
-    if not a:
-        needed += itertools.islice(others, 1)
-    if others.isdisjoint(needed):
-        return False
-    return any(
-        result == target for b in needed if b in others for *_, result in _pair(a, _simplest(b), rules)
-    )
+@lru_cache(maxsize=2**14)
+def _partners(few: Numbers, target: Number, rules: Rules) -> frozenset[Number]:
+    """Solve for what the other numbers must make. It leaves out that 0 times anything is 0."""
+    needed = []
+    for a in _values(few, rules):
+        needed += target - a, target + a, a - target, target * a
+        for top, bottom in ((target, a), (a, target)):
+            if bottom and (rules.fractions or top % bottom == 0):
+                needed.append(_operate(top, "/", bottom))
+    return frozenset(needed)
 
 
 def _reductions(numbers: Numbers, rules: Rules, seen: set[Numbers]) -> Iterator[Numbers]:

@@ -17,7 +17,6 @@ from tersely.errors import InputError
 from tersely.models.local import LocalModel
 from tersely.progress import note, progress
 from tersely.records import Metrics
-from tersely.training.heap import recycling
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import Stage
 
@@ -70,7 +69,7 @@ def fit(run: Run, name: str, stage: Stage, model: LocalModel, learner: Learner, 
         note(f"{name}: resuming at update {history.done:,}")
     stride = -(-learner.updates // LOGGED_ROWS)
     next_save = time.monotonic() + CHECKPOINT_SECONDS
-    with recycling(), progress(name, learner.updates, history.done) as advance:
+    with progress(name, learner.updates, history.done) as advance:
         for update in range(history.done, learner.updates):
             began = time.monotonic() - (0 if update else set_up)
             for metrics in learner.accumulate(update):

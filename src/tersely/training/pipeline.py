@@ -15,6 +15,7 @@ from tersely.progress import note
 from tersely.records import Sample, StageCost, Summary
 from tersely.strategies import Single
 from tersely.tasks import Split, Task
+from tersely.training.heap import recycling
 from tersely.training.loop import TOTALS, Learner, checkpoint_path, fit
 from tersely.training.problems import Splits
 from tersely.training.recipe import Recipe, SftStage
@@ -57,7 +58,8 @@ class Pipeline:
         for number, name in enumerate(self.stages, 1):
             if not run.model_path(name).exists():
                 note(f"stage {number} of {len(self.stages)}: {name}")
-                self._train(run, name)
+                with recycling():
+                    self._train(run, name)
             checkpoint_path(run, name).unlink(missing_ok=True)
         return self._test(run)
 

@@ -45,7 +45,7 @@ class Blueprint:
         self.config, base = network.config, network.base_model
         self.words, self.places = base.get_input_embeddings(), getattr(base, "wpe", None)
         self.word_scale = getattr(self.words, "scalar_embed_scale", 1.0)
-        self.rotary = getattr(base, "rotary_emb", None)
+        self.rotary: Any = getattr(base, "rotary_emb", None)
         self.layers, self.heads, self.channels = cache_shape(network)
         self.turns: dict[str | None, Array] = {None: empty(0, 0)}
         self.reach = 0  # positions that the rotations cover
@@ -149,7 +149,7 @@ def _gate(config: Any) -> str:
 
 @cache
 def _gate_terms(name: str) -> Array:
-    """SiLU and GELU are `x * sigmoid(an odd polynomial)`: exactly, or for erf's GELU to within 2e-7."""
+    """SiLU and GELU are `x * sigmoid(an odd polynomial)`: exactly, or for erf's GELU to within 1e-7."""
     terms = GATES[name]
     if terms is None:
         x = np.linspace(0.01, 6, 600)

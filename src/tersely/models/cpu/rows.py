@@ -9,11 +9,11 @@ from tersely.models.cpu.kernel import Array, Kernel, Pointer, Vector, helper, sh
 from tersely.models.cpu.vectors import LANES, at, exp, fill, highest, load, store, total
 
 ZERO, ONE = np.float32(0), np.float32(1)
-GATE_TERMS = 6
+GATE_TERMS = 7
 
 
 @helper
-def _moments(x: Pointer, width: int, centred: bool, epsilon: float) -> tuple[float, float]:
+def _moments(x: Pointer, width: int, centred: bool, epsilon: float) -> tuple[np.float32, np.float32]:
     """The mean to subtract, and the factor that then gives the row a mean square of 1."""
     mean = square = ZERO
     if centred:

@@ -1,0 +1,65 @@
+"""The CPU's kernels against PyTorch, on the sizes where their tiles do not come out even."""
+
+import numpy as np
+import pytest
+import torch
+from transformers.activations import ACT2FN
+
+from tersely.models import choosing
+from tersely.models.base import Request
+from tersely.models.cpu import blueprint, rows
+from tersely.models.cpu.parts import Activation, Matrix
+from tersely.models.local import LocalModel
+from tersely.models.scoring import token_logprobs
+from tersely.records import Decoding
+
+
+@pytest.mark.parametrize("way", ["kernels", "threads"])
+@pytest.mark.parametrize(
+    ("outputs", "inputs"), [(16, 8), (17, 40), (5, 16), (20, 12), (301, 264), (35, 4104)]
+)
+def test_products_fill_their_own_columns_and_no_others(outputs, inputs, way, path):
+    path(way)
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(inputs, outputs)
+    for count in [*range(1, 40), 159, 160, 163]:
+        x, y = torch.randn(count, inputs), torch.full((count + 1, outputs + 9), 7.0)
+        Matrix(layer.weight, layer.bias).write(x.numpy(), y[:count].numpy(), 4)
+        torch.testing.assert_close(y[:count, 4:-5], layer(x), atol=2e-5, rtol=0)
+        y[:count, 4:-5] = 7
+        assert (y == 7).all()
+
+
+@pytest.mark.parametrize("name", blueprint.GATES)
+def test_activations_and_their_slopes_are_as_exact_as_float32(name):
+    x = torch.cat([torch.linspace(-12, 12, 1596), torch.tensor([-1e4, -90, 90, 1e4])])[None]
+    exact = x.double().requires_grad_()
+    (value := ACT2FN[name](exact)).sum().backward()
+    part = Activation(blueprint._gate_terms(name), gated=False)
+    np.testing.assert_allclose(part.forward(x.numpy(), None), value.detach(), atol=5e-7, rtol=5e-7)
+    np.testing.assert_allclose(part.backward(x.numpy(), np.ones_like(x), None), exact.grad, atol=3e-6)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.3, 1.0])
+def test_both_ways_of_choosing_pick_the_same_tokens(temperature):
+    torch.manual_seed(0)
+    logits = (3 * torch.randn(200, 2048)).masked_fill(torch.rand(200, 2048) < 0.5, -torch.inf)
+    draws = [*(1 - torch.rand(198)).tolist(), 1e-16, 1.0]
+    expected, expected_logps = choosing.choose(logits, temperature, draws)
+    tokens, logps = np.empty(200, np.int64), np.empty(200)
+    rows.choose(0, logits.numpy().copy(), temperature, np.array(draws), tokens, logps)
+    assert tokens[:-1].tolist() == expected[:-1] and np.isfinite(logps).all()
+    np.testing.assert_allclose(logps[:-1], expected_logps[:-1], atol=1e-4)
+
+
+def test_a_real_model_agrees_with_plain_transformers():
+    model = LocalModel.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+    rollouts = model.generate(
+        [Request("Name a colour.", seed) for seed in range(2)], Decoding(temperature=1, max_tokens=8)
+    )
+    with torch.no_grad():
+        scored = token_logprobs(model.network, rollouts).tolist()
+        model.network.set_attn_implementation("eager")
+        plain = [value for each in rollouts for value in token_logprobs(model.network, [each]).tolist()]
+    assert [value for each in rollouts for value in each.logprobs] == pytest.approx(plain, abs=2e-4)
+    assert scored == pytest.approx(plain, abs=2e-4)
