@@ -54,7 +54,7 @@ CASES = [(name, "torch") for name in SETTINGS] + [(name, "kernels") for name in 
 
 @pytest.fixture
 def path(monkeypatch):
-    """Choose how models run: as on a GPU, on the CPU's kernels, or on those with every call on all threads."""
+    """Run models as on a GPU, on the CPU's kernels, or on those with every call on all threads."""
 
     def choose(name):
         if name == "torch":

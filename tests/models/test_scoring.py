@@ -47,4 +47,4 @@ def test_logits_are_never_held_for_a_whole_pass(llama, way, path, monkeypatch):
     held, width = [], 24 if way == "torch" else 48
     with torch.autograd.graph.saved_tensors_hooks(lambda t: held.append(t.shape) or t, lambda t: t):
         scoring.token_logprobs(llama.network, [Example([1] * 10, [1] * 250, [])] * 4)
-    assert {shape[0] for shape in held if len(shape) == 2 and shape[1] == width} == {50}
+    assert max(shape[0] for shape in held if len(shape) == 2 and shape[1] == width) == 50

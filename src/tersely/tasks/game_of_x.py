@@ -234,7 +234,7 @@ def _pair(a: Number, b: Number, rules: Rules) -> list[tuple[Number, str, Number,
     if small != large and large and (rules.fractions or (small < 0 and small % large == 0)):
         options.append((small, "/", large))
     made = [(*option, _operate(*option)) for option in options]
-    return [each for each in made if rules.ceiling is None or abs(each[3]) <= rules.ceiling]
+    return [each for each in made if rules.ceiling is None or -rules.ceiling <= each[3] <= rules.ceiling]
 
 
 @lru_cache(maxsize=2**16)
@@ -304,7 +304,7 @@ def _reaches(numbers: Numbers, target: Number, rules: Rules) -> bool:
 @lru_cache(maxsize=2**14)
 def _partners(few: Numbers, target: Number, rules: Rules) -> frozenset[Number]:
     """Solve for what the other numbers must make. It leaves out that 0 times anything is 0."""
-    needed = []
+    needed: list[Number] = []
     for a in _values(few, rules):
         needed += target - a, target + a, a - target, target * a
         for top, bottom in ((target, a), (a, target)):

@@ -22,7 +22,7 @@ class Cache:
 
     def __init__(self, plan: Blueprint, room: int, prompt: "Cache | None" = None, split: int = 0) -> None:
         self.wide, self.prompt, self.split = padded(plan.channels), prompt, split
-        self.store = (
+        self.store: Array = (
             prompt.store[:, split * self.wide :] if prompt else empty(2 * plan.layers * plan.heads, 0)
         )
         self.grow(room)
@@ -32,13 +32,8 @@ class Cache:
         self.store = empty(len(old), self.room * self.wide)
         self.store[:, : old.shape[1]], self.store[:, old.shape[1] :] = old, 0
         own = (self.store.ctypes.data, self.room)
-        self.fields: tuple[int, ...] = (
-            0,
-            0,
-            self.split,
-            *(self.prompt.fields[-2:] if self.prompt else own),
-            *own,
-        )
+        shared = self.prompt.fields[-2:] if self.prompt else own
+        self.fields: tuple[int, ...] = (0, 0, self.split, *shared, *own)  # a span's, from PREFIX on
 
 
 class CpuDecoder:
@@ -52,7 +47,8 @@ class CpuDecoder:
         return rows <= DRAFTED_ROWS
 
     def start(self, prompts: Sequence[Prompt], copies: list[int]) -> Array:
-        caches, last = [Cache(self.plan, len(prompt)) for prompt in prompts], {}
+        caches = [Cache(self.plan, len(prompt)) for prompt in prompts]
+        last: dict[int, Array] = {}
         width = max(1, PREFILL_TOKENS // len(prompts))
         for start in range(0, max(map(len, prompts)), width):
             pieces = {row: piece for row, prompt in enumerate(prompts) if (piece := prompt[start:][:width])}
