@@ -15,6 +15,7 @@ from tersely.models.local import LocalModel
 from tersely.records import Result
 from tersely.strategies import Single
 from tersely.tasks import draw_problems, load_task
+from tersely.training.algorithms import ALGORITHMS
 
 arguments = argparse.ArgumentParser(description=__doc__)
 arguments.add_argument("run", type=Path)
@@ -29,9 +30,10 @@ LENGTHS = {  # each gets about as many tokens as the run's own AoT-SFT stage
     f"length-{length}": sft | {"length": length, "batch": round(sft["batch"] * 6 / length)}
     for length in (10, 20, 37)
 }
-STAGES = LENGTHS | {
+ALONE = rl | {"coached": 0, "drills": 0, "lesson_steps": 1, "scratch_rate": 0.001}
+STAGES = LENGTHS | {name: ALONE | {"algorithm": name} for name in ALGORITHMS}
+STAGES |= {
     "more-sft": sft | {"start": "aot-sft", "updates": longer, "traces": 10**6},
-    "rl-only": rl | {"coached": 0, "drills": 0, "lesson_steps": 1, "scratch_rate": 0.001},
     "lessons-only": rl | {"policy": 0, "kl": 0},
     "restarts": sft | {"style": "restarts", "length": 4, "spread": 2, "batch": 100, "scratch_rate": 0.003},
 }

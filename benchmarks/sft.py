@@ -6,7 +6,7 @@ from harness import Limits, contend, load, parser, report
 
 from tersely.steps.styles import Style
 from tersely.tasks import draw_problems
-from tersely.training.sft import Course
+from tersely.training.course import Course
 
 arguments = parser(__doc__, repeats=1)
 arguments.add_argument("--batch", type=int, default=8, help="traces an update")

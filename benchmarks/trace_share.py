@@ -9,7 +9,7 @@ from typing import Any
 
 import tersely
 from tersely.steps.styles import Style
-from tersely.training import pipeline, rl, sft
+from tersely.training import course, episodes, pipeline, rl
 
 arguments = argparse.ArgumentParser(description=__doc__)
 arguments.add_argument("out", help="a new run folder")
@@ -31,14 +31,14 @@ def clocked(function: Callable) -> Callable:
     return timed
 
 
-def named(self: pipeline.Pipeline, run: Any, name: str) -> None:
+def named(self: pipeline.Pipeline, name: str, log: Any) -> None:
     global current
     current = name
-    train_stage(self, run, name)
+    train_stage(self, name, log)
 
 
 pipeline.Pipeline._train = named
-for owner, name in [(Style, "explore"), (sft, "write"), (rl, "coach"), (rl, "judge")]:
+for owner, name in [(Style, "explore"), (course, "write"), (rl, "coach"), (episodes, "judge")]:
     setattr(owner, name, clocked(getattr(owner, name)))
 for stage in tersely.train(seed=options.seed, out=options.out).stages:
     print(f"{stage.name}: {spent[stage.name] / stage.seconds:.1%} of {stage.seconds:.0f} s")

@@ -1,3 +1,5 @@
+import json
+import random
 import subprocess
 import sys
 
@@ -63,6 +65,77 @@ def tiny_recipe(tmp_path_factory):
 def tiny_run(tiny_recipe, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "tiny"
     tersely.train(tiny_recipe, out=out)
+    return out
+
+
+def sums(count):
+    rng = random.Random(0)
+    return [
+        (f"Sum {number} : {a} + {b}", a, b)
+        for number in range(count)
+        for a, b in [rng.choices(range(1, 4), k=2)]
+    ]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture(scope="session")
+def sums_file(tmp_path_factory):
+    rows = [{"question": text, "answer": a + b} for text, a, b in sums(700)]
+    return write_rows(tmp_path_factory.mktemp("data") / "sums.jsonl", rows)
+
+
+@pytest.fixture(scope="session")
+def rambler(tmp_path_factory):
+    """A tiny Qwen3, taught from a file of traces to dither before it adds.
+
+    Like DeepSeek-R1's, its chat template opens the thinking tag and drops the thoughts from a reply.
+    """
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
+
+    folder, rng = tmp_path_factory.mktemp("rambler"), random.Random(0)
+    rows = [
+        {"problem": text, "reasoning": "hm" + " wait" * rng.randint(0, 14), "response": f"Answer: {a + b}"}
+        for text, a, b in sums(700)
+    ]
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    special, alphabet = ["<eos>", "<turn>", "<think>", "</think>"], pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=288, special_tokens=special, initial_alphabet=alphabet)
+    backend.train_from_iterator([text for row in rows for text in row.values()], trainer)
+    template = (
+        "{% for m in messages %}{{ m.content.split('</think>')[-1] }}<turn>{% endfor %}"
+        "{% if add_generation_prompt %}{{ '<think>\\n' }}{% endif %}"
+    )
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<eos>", pad_token="<eos>", chat_template=template
+    )
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 32}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 512}
+    torch.manual_seed(0)
+    network = Qwen3ForCausalLM(Qwen3Config(vocab_size=len(tokenizer), eos_token_id=[0, 1], **sizes, **heads))
+    for part in (network, tokenizer):
+        part.save_pretrained(folder / "blank")
+    traces = write_rows(folder / "traces.jsonl", rows)
+    (recipe := folder / "imitate.toml").write_text(
+        f"max_tokens = 64\ntemperatures = [1.0]\n[stages.sft]\nkind = 'sft'\nfile = '{traces}'\n"
+        "updates = 400\nbatch = 24\nlearning_rate = 4e-3\nchecks = 0"
+    )
+    data = write_rows(folder / "sums.jsonl", [{"problem": text, "answer": a + b} for text, a, b in sums(700)])
+    tersely.train(recipe, model=folder / "blank", data=data, out=folder / "run")
+    return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def shortened(rambler, sums_file, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "shortened"
+    rates = {f"stages.{name}.learning_rate": 5e-4 for name in ("shortest", "aot-o3")}
+    tersely.train("shorten", model=rambler, data=sums_file, set=rates, out=out)
     return out
 
 

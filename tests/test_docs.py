@@ -8,13 +8,13 @@ import pytest
 
 from tersely.data.runs import Run
 from tersely.tasks import TASKS
-from tersely.training.recipe import Recipe, RlStage, SftStage
+from tersely.training.recipe import DpoStage, Recipe, RlStage, SftStage, StarStage
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_schemas_are_current_and_describe_a_real_run(tiny_run):
+def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened):
     schemas = runpy.run_path(str(ROOT / "docs/schemas/generate.py"))["SCHEMAS"]
     config = Run(tiny_run).config()
     stored = {
@@ -22,6 +22,7 @@ def test_the_schemas_are_current_and_describe_a_real_run(tiny_run):
         "sample": map(json.loads, (tiny_run / "samples/aot-o3.jsonl").read_text().splitlines()),
         "metrics": Run(tiny_run).metrics(),
         "recipe": [{key: config[key] for key in config.keys() - {"tersely", "versions", "fingerprint"}}],
+        "preflight": [json.loads((shortened / "preflight.json").read_text())],
         "card": [json.loads((tiny_run / "models/aot-o3/tersely.json").read_text())],
     }
     for name, schema in schemas.items():
@@ -32,7 +33,10 @@ def test_the_schemas_are_current_and_describe_a_real_run(tiny_run):
 
 @pytest.mark.parametrize(
     ("page", "configs"),
-    [("recipes", [Recipe, SftStage, RlStage]), ("tasks", [kind for kind, _ in TASKS.values()])],
+    [
+        ("recipes", [Recipe, SftStage, RlStage, StarStage, DpoStage]),
+        ("tasks", [kind for kind, _ in TASKS.values()]),
+    ],
 )
 def test_every_setting_is_documented(page, configs):
     text = (ROOT / f"docs/{page}.md").read_text()

@@ -1,33 +1,24 @@
 import itertools
-import random
+from pathlib import Path
 
 from job import finish, job, timed
 
 from tersely.models.local import LocalModel
-from tersely.records import Verdict
 from tersely.tasks import load_task
+from tersely.training.course import Course
 from tersely.training.heap import recycling
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import RlStage
 from tersely.training.rl import RlLearner
-from tersely.training.sft import Course
-from tersely.training.values import Values
-
-
-class Noisy(RlStage):
-    """Noise on each verified score gives every group a signal, so that none is skipped."""
-
-    def values(self, verdict: Verdict) -> Values:
-        values, noise = super().values(verdict), random.random()
-        return Values(values.score + noise, [value + noise for value in values.steps], values.stray + noise)
-
 
 model, task = LocalModel.load(job.model, trainable=True), load_task(job.task)
 model.card = model.card.model_copy(
     update={"max_tokens": job.tokens, "scratch": False}
 )  # AdamW, as TRL has it
 model.stop_ids = set()
-stage = Noisy(kind="rl", batch=job.prompts, samples=4, kl=0.1)
+stage = RlStage(
+    kind="rl", batch=job.prompts, samples=4, kl=0.1, reward=f"{Path(__file__).parent}/noise.py:reward"
+)
 learner = RlLearner(stage, Course(model, task, list(map(task.read_problem, job.problems)), ""))
 updater, updates = Updater(model, stage, 1000), itertools.count()
 

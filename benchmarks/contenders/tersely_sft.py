@@ -1,11 +1,12 @@
 from job import finish, job, timed
 
 from tersely.models.local import LocalModel
+from tersely.training.course import Example
 from tersely.training.gradients import NARROW
 from tersely.training.heap import recycling
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import SftStage
-from tersely.training.sft import Example, imitate
+from tersely.training.sft import imitate
 
 model = LocalModel.load(job.model, trainable=True)
 model.card = model.card.model_copy(update={"scratch": False})  # AdamW throughout, as TRL has it

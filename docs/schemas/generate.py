@@ -4,10 +4,17 @@ import json
 from pathlib import Path
 
 from tersely.models.base import Card
-from tersely.records import Metrics, Sample, Summary
+from tersely.records import Metrics, Preflight, Sample, Summary
 from tersely.training.recipe import Recipe
 
-RECORDS = {"summary": Summary, "sample": Sample, "metrics": Metrics, "recipe": Recipe, "card": Card}
+RECORDS = {
+    "summary": Summary,
+    "sample": Sample,
+    "metrics": Metrics,
+    "recipe": Recipe,
+    "card": Card,
+    "preflight": Preflight,
+}
 SCHEMAS = {name: record.model_json_schema() for name, record in RECORDS.items()}
 
 if __name__ == "__main__":

@@ -7,13 +7,14 @@ from tersely.errors import InputError
 
 if TYPE_CHECKING:
     from tersely.api.eval import eval
+    from tersely.api.export import export
     from tersely.api.grade import grade
     from tersely.api.report import report
     from tersely.api.solve import solve
     from tersely.api.traces import traces
     from tersely.api.train import train
 
-__all__ = ["InputError", "eval", "grade", "report", "solve", "traces", "train"]
+__all__ = ["InputError", "eval", "export", "grade", "report", "solve", "traces", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
 """The base of every settings object, and the parsing of KEY=VALUE overrides."""
 
 import difflib
+import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 from urllib.parse import unquote
 
@@ -30,16 +31,18 @@ class Config(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(f"{source}: {_explain(error)}") from None
+            raise InputError(f"{source}: {_explain(error, cls.place)}") from None
+
+    @classmethod
+    def place(cls, location: tuple) -> tuple:
+        """The keys that lead to a mistake, as the user wrote them."""
+        return location
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, place: Callable[[tuple], tuple]) -> str:
     """The first thing that is wrong, and where."""
     first = error.errors()[0]
-    # Pydantic names a stage's kind between its name and its key, but no recipe does.
-    where = ".".join(
-        str(part) for depth, part in enumerate(first["loc"]) if (first["loc"][0], depth) != ("stages", 2)
-    )
+    where = ".".join(map(str, place(first["loc"])))
     message = first["msg"].removeprefix("Value error, ")
     return f"{where}: {message}" if where else message
 
@@ -67,7 +70,12 @@ def assignments(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def read_spec(spec: str) -> dict[str, Any]:
-    """Read `name:key=value,key=value` into a table that has the name under "name"."""
-    name, _, settings = spec.partition(":")
+    """Read `name:key=value,key=value` into a table that has the name under "name".
+
+    The names `gym:NAME` and `file.py:Name` keep their colon.
+    """
+    match = re.fullmatch(r"\s*(?:(gym:\w+|[^=]+?\.py:\w+)|([^:]*))[:,]?(.*)", spec, re.DOTALL)
+    assert match
+    name, settings = match[1] or match[2].strip().lower(), match[3]
     pairs = [unquote(pair) for pair in settings.split(",") if pair.strip()]
-    return {**assignments(pairs), "name": name.strip().lower()}
+    return {**assignments(pairs), "name": name}

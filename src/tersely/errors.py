@@ -9,6 +9,10 @@ class RuleError(ValueError):
     """A state, move or answer breaks a task's rules. The message says which."""
 
 
+class GraderError(RuntimeError):
+    """An answer could not be graded, which says nothing about whether it is right."""
+
+
 class SolverLimit(InputError):
     """A solver used up its search budget, so the problem may or may not have a solution."""
 

@@ -15,6 +15,8 @@ RUN_FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Problem(Generic[State]):
+    """For a question, `start` is its text and `goal` its gold answer, if that is known."""
+
     start: State
     goal: State
 
@@ -112,6 +114,7 @@ class Result(BaseModel):
     mean_steps_ci: tuple[float, float]
     mean_steps_solved: float | None
     mean_tokens: float | None
+    mean_tokens_ci: tuple[float, float] | None = None
     truncated: float
     backtracked: float
     first_try: float
@@ -132,6 +135,8 @@ class Comparison(BaseModel):
     accuracy_gain_ci: tuple[float, float]
     step_cut: float | None
     step_cut_ci: tuple[float, float] | None
+    token_cut: float | None = None
+    token_cut_ci: tuple[float, float] | None = None
 
 
 class StageCost(BaseModel):
@@ -143,6 +148,17 @@ class StageCost(BaseModel):
     sampled_tokens: int
 
 
+class Preflight(BaseModel):
+    """What was measured and chosen before training: `preflight.json`."""
+
+    max_tokens: int
+    lora: int = Field(description="the rank, or 0 for full fine-tuning")
+    accuracy: float
+    mean_tokens: float
+    minutes: float = Field(description="an estimate, like the next")
+    gigabytes: float
+
+
 class Metrics(BaseModel):
     """A line of `metrics.jsonl`, for the updates since the line before. What was not measured is left out."""
 
@@ -151,7 +167,7 @@ class Metrics(BaseModel):
     seconds: float = Field(description="a sum, like the token counts; the rest are means")
     supervised_tokens: int | None = None
     sampled_tokens: int | None = None
-    loss: float | None = Field(default=None, description="cross-entropy a taught token")
+    loss: float | None = Field(default=None, description="cross-entropy a taught token; DPO's loss a pair")
     score: float | None = Field(default=None, description="of the RL samples, like the next three")
     accuracy: float | None = None
     steps: float | None = None
@@ -159,6 +175,12 @@ class Metrics(BaseModel):
     signal: float | None = Field(default=None, description="the share of samples with an advantage")
     kl: float | None = Field(default=None, description="to the stage's starting model, a token")
     sampler_gap: float | None = Field(default=None, description="between sampler and policy log-probs")
+    tokens: float | None = Field(default=None, description="a sample")
+    entropy: float | None = Field(default=None, description="a sampled token's mean surprise, in nats")
+    clipped: float | None = Field(default=None, description="the share of tokens outside the trust region")
+    value_loss: float | None = Field(default=None, description="PPO's squared error, a token")
+    validation_accuracy: float | None = None
+    validation_length: float | None = Field(default=None, description="in the summary's unit")
 
 
 class Summary(BaseModel):
@@ -166,6 +188,7 @@ class Summary(BaseModel):
 
     format: int = RUN_FORMAT
     task: str
+    unit: Literal["steps", "tokens"] = Field(default="steps", description="what length is counted in")
     results: list[Result]
     comparisons: list[Comparison] = []
     stages: list[StageCost] = []
@@ -185,7 +208,7 @@ class GradedRow(BaseModel):
 
 
 class Grades(BaseModel):
-    """What `grade` returns. The figures are null if every row is an error."""
+    """What `grade` returns. The figures are null if no row could be graded."""
 
     problems: int = 0
     accuracy: float | None = None

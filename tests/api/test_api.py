@@ -1,9 +1,9 @@
 import pytest
 
 import tersely
-from tersely.api.train import BUILT_IN, load_recipe
+from tersely.api.recipe_files import BUILT_IN, load_recipe
 from tersely.data.runs import Run
-from tersely.tasks import build_task
+from tersely.tasks import draw_problems
 
 
 def test_eval_solve_and_grade_agree_with_training(tiny_run):
@@ -47,7 +47,9 @@ def test_a_problem_unlike_the_training_ones_is_flagged(tiny_run, capsys):
     assert "3 numbers from 1 to 7" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("task", ["n-puzzle:min_depth=5,max_depth=9", "word-ladder:letters=3,max_depth=3"])
+@pytest.mark.parametrize(
+    "task", ["n-puzzle:min_depth=5,max_depth=9", "word-ladder:letters=3,max_depth=3", "blocksworld:blocks=5"]
+)
 def test_training_on_a_file_of_another_tasks_problems(tiny_recipe, tmp_path, task):
     made = [
         trace.problem
@@ -65,9 +67,11 @@ def test_training_on_a_file_of_another_tasks_problems(tiny_recipe, tmp_path, tas
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_recipes_are_valid(name):
-    recipe = load_recipe(name, {})
-    assert build_task(recipe.task).name == "game-of-x"
-    assert {"cot-sft", "aot-sft", "aot-o3"} <= set(recipe.stages)
+    recipe, task = load_recipe(name, {"model": "a/model"} if name == "shorten" else {})
+    assert "aot-o3" in recipe.stages
+    if name.startswith("paper"):
+        assert recipe.stages["aot-o3"].kl == 0.1 and (task.name in name or task.name == "game-of-x")
+        assert len(draw_problems(task, "test", 2)) == 2
 
 
 def test_traces_fill_a_new_file_only(tmp_path):

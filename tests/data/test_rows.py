@@ -16,13 +16,13 @@ JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
 
 def read(tmp_path, name, text, fields=None, responses=True):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_rows(tmp_path / name, TASK, fields, responses=responses)
+    return read_rows(tmp_path / name, TASK, fields, needs=["response"] * responses)
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_every_format_round_trips(tmp_path, suffix):
     write_records(tmp_path / f"a{suffix}", RECORDS)
-    assert read_rows(tmp_path / f"a{suffix}", TASK, responses=True) == ROWS
+    assert read_rows(tmp_path / f"a{suffix}", TASK, needs=["response"]) == ROWS
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import torch
 
 from tersely.models.sampler import Response, sample
 from tersely.models.scoring import token_logprobs
-from tersely.training.sft import Example
+from tersely.training.course import Example
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from tersely.models import scoring
-from tersely.training.sft import Example
+from tersely.models.adapters import add_adapters, merge_adapters, plain_weights
+from tersely.training.course import Example
 
 
 def examples():
@@ -33,6 +34,26 @@ def test_scores_and_gradients_match_a_plain_forward_pass(twins, tight, monkeypat
     plain.sum().backward()
     gradients = [[p.grad for p in network.parameters()] for network in (twins.network, twins.plain)]
     torch.testing.assert_close(*gradients, atol=2e-3, rtol=2e-3)
+
+
+def test_adapters_give_pefts_own_scores_and_gradients(twins):
+    batch = examples()[:5:2]
+    for network in (twins.network, twins.plain):
+        add_adapters(network, 4, seed=0)
+        torch.manual_seed(0)
+        for weight in (each for each in network.parameters() if each.requires_grad):
+            weight.data += 0.05 * torch.randn_like(weight)
+    fast = torch.cat([scoring.token_logprobs(twins.network, [example]) for example in batch])
+    plain = torch.cat([twins.logprobs(e.prompt_ids, e.ids)[range(len(e.ids)), e.ids] for e in batch])
+    (fast.sum() + plain.sum()).backward()
+    gradients = [[p.grad for p in network.parameters()] for network in (twins.network, twins.plain)]
+    torch.testing.assert_close((fast, gradients[0]), (plain, gradients[1]), atol=2e-3, rtol=2e-3)
+    merged = plain_weights(twins.network)
+    merge_adapters(twins.network)
+    torch.testing.assert_close(merged, dict(twins.network.named_parameters()))
+    torch.testing.assert_close(
+        scoring.token_logprobs(twins.network, batch[:1]), plain[:4], atol=1e-4, rtol=1e-4
+    )
 
 
 def test_a_long_prompt_is_read_once_for_its_group():

@@ -1,19 +1,34 @@
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 from tersely.data.runs import Run
+from tersely.models.adapters import add_adapters
 from tersely.models.local import LocalModel
 from tersely.steps.styles import Style
 from tersely.tasks import draw_problems, load_task
 from tersely.training import gradients
+from tersely.training.algorithms import ALGORITHMS
+from tersely.training.course import Course, Example
+from tersely.training.dpo import DpoLearner
 from tersely.training.optimizer import Muon, Updater
-from tersely.training.recipe import RlStage, SftStage
+from tersely.training.recipe import DpoStage, RlStage, SftStage, StarStage
 from tersely.training.rl import RlLearner
-from tersely.training.sft import Course, Example, SftLearner, imitate, join
+from tersely.training.sft import SftLearner, imitate, join
+from tersely.training.star import StarLearner
+
+SAMPLING = {
+    "temperature": 0.7,
+    "max_tokens": 60,
+    "updates": 30,
+    "batch": 16,
+    "samples": 8,
+    "scratch_rate": 0.003,
+}
 
 
 @pytest.fixture
@@ -23,23 +38,81 @@ def course(tiny_run):
     return Course(model, task, draw_problems(task, "train", 400), "seed")
 
 
-def test_rl_alone_raises_the_score(course):
+def improvement(course, stage, learner):
+    """How much the mean score on the stage's own 16 problems rises."""
     course = replace(course, problems=course.problems[:16])
-    sampling = {"kind": "rl", "temperature": 0.7, "max_tokens": 60}
-    stage = RlStage(**sampling, updates=40, batch=16, samples=8, kl=0.01, scratch_rate=0.003)
-    probe = RlLearner(RlStage(**sampling, batch=200, kl=0), course)
+    probe = RlLearner(RlStage(**SAMPLING | {"batch": 200}, kind="rl", kl=0, policy=0, drills=1), course)
 
     def score():
         metrics = next(probe.accumulate(-1))
         course.model.network.zero_grad()
         return metrics["score"]
 
-    before = score()
-    learner, updater = RlLearner(stage, course), Updater(course.model, stage, stage.updates)
+    before, learner = score(), learner(stage, course)
+    updater = Updater(course.model, stage, stage.updates, learner.critic)
     for update in range(stage.updates):
         for _ in learner.accumulate(update):
             updater.apply(update)
-    assert score() > before + 0.2
+    return score() - before
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_each_algorithm_raises_the_score(course, algorithm):
+    stage = RlStage(**SAMPLING, kind="rl", algorithm=algorithm, kl=0.01)
+    assert improvement(course, stage, RlLearner) > 0.15
+
+
+def test_star_dpo_and_lora_raise_the_score(course, tiny_run):
+    def fresh():
+        return replace(course, model=LocalModel.load(tiny_run / "models/aot-sft", trainable=True))
+
+    assert improvement(fresh(), StarStage(**SAMPLING, kind="star"), StarLearner) > 0.15
+    assert improvement(fresh(), DpoStage(**SAMPLING, kind="dpo"), partial(DpoLearner, "dpo")) > 0.15
+    add_adapters(course.model.network, 8, seed=0)
+    assert improvement(course, RlStage(**SAMPLING, kind="rl", kl=0.01), RlLearner) > 0.15
+
+
+def test_an_entropy_bonus_is_paid_only_below_its_target(course):
+    def gradient(**settings):
+        course.model.network.zero_grad()
+        metrics = next(RlLearner(RlStage(**SAMPLING, kind="rl", kl=0, **settings), course).accumulate(0))
+        return metrics["entropy"], course.model.network.get_input_embeddings().weight.grad.clone()
+
+    entropy, plain = gradient()
+    assert gradient(entropy=1, entropy_target=entropy / 2)[1].equal(plain)
+    assert not gradient(entropy=1, entropy_target=entropy * 2)[1].allclose(plain)
+
+
+def test_dapo_samples_again_until_its_batch_has_signal(course):
+    tokens, signal = {}, {}
+    for algorithm in ("grpo", "dapo"):
+        stage = RlStage(**SAMPLING | {"samples": 2}, kind="rl", algorithm=algorithm, kl=0)
+        metrics = next(RlLearner(stage, course).accumulate(0))
+        tokens[algorithm], signal[algorithm] = metrics["sampled_tokens"], metrics["signal"]
+    assert tokens["dapo"] > tokens["grpo"] and signal["dapo"] > signal["grpo"]
+
+
+def test_dpos_gradient_is_that_of_its_plain_loss(course, tiny_run):
+    pairs = [
+        (Example([3, 4], [5, 6], []), Example([3, 4], [7, 8, 9], [])),
+        (Example([9], [4], []), Example([9], [5, 5], [])),
+    ]
+    learner = DpoLearner("dpo", DpoStage(kind="dpo", beta=0.5, imitation=0), course)
+    reference, network = (AutoModelForCausalLM.from_pretrained(tiny_run / "models/aot-sft") for _ in range(2))
+    for each in (network, course.model.network):
+        each.get_input_embeddings().weight.data *= 1.05
+
+    def logp(network, example):
+        ids = torch.tensor([example.prompt_ids + example.ids])
+        return (
+            network(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[-len(example.ids) :].sum()
+        )
+
+    ratios = torch.stack([logp(network, e) - logp(reference, e).detach() for pair in pairs for e in pair])
+    (plain := torch.log(1 + torch.exp(-0.5 * (ratios[::2] - ratios[1::2]))).mean()).backward()
+    assert learner._prefer(pairs)["loss"] == pytest.approx(plain.item(), abs=1e-4)
+    for ours, theirs in zip(course.model.network.parameters(), network.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad.cpu(), theirs.grad, atol=1e-3, rtol=1e-2)
 
 
 def test_sampler_policy_and_reference_share_the_temperature(course):

@@ -6,8 +6,9 @@ import pytest
 from tersely.records import Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import load_task
+from tersely.training.algorithms import leave_one_out
 from tersely.training.rl import spread_over_tokens
-from tersely.training.values import Reward, Values, leave_one_out
+from tersely.training.values import Reward, Values
 
 
 def verdict(steps, path, stray=0):

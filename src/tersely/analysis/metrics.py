@@ -7,16 +7,17 @@ from statistics import NormalDist, fmean
 
 import numpy as np
 
+from tersely.errors import InputError
 from tersely.records import Comparison, Decoding, Result, Sample
 
 Z = NormalDist().inv_cdf(0.975)
 
 
 def by_problem(samples: Iterable[Sample]) -> dict[tuple[str, str], list[Sample]]:
-    """Each problem's samples. An `error` row says nothing about the model, so it is left out."""
+    """Each problem's samples. An `error` or `ungraded` row says nothing about the model, and is left out."""
     groups = defaultdict(list)
     for sample in samples:
-        if sample.status != "error":
+        if sample.status not in ("error", "ungraded"):
             groups[sample.task, sample.problem].append(sample)
     return groups
 
@@ -44,6 +45,12 @@ def mean_interval(values: np.ndarray) -> tuple[float, float]:
     return mean - margin, mean + margin
 
 
+def gain_interval(gains: np.ndarray) -> tuple[float, float]:
+    """One more win and one more loss (Bonett and Price) keep the interval honest when few pairs differ."""
+    low, high = mean_interval(np.append(gains, [1, -1]))
+    return max(-1.0, min(low, gains.mean())), min(1.0, max(high, gains.mean()))
+
+
 def pass_at_k(groups: Iterable[Sequence[Sample]]) -> dict[int, float]:
     """The unbiased estimate, for each k that every problem has enough samples for."""
     counts = [(len(group), sum(sample.status == "correct" for sample in group)) for group in groups]
@@ -56,6 +63,19 @@ def pass_at_k(groups: Iterable[Sequence[Sample]]) -> dict[int, float]:
 
 def _means(groups: Iterable[Sequence[Sample]], value: Callable[[Sample], float]) -> np.ndarray:
     return np.array([fmean(map(value, group)) for group in groups])
+
+
+def _tokens(groups: Sequence[Sequence[Sample]]) -> np.ndarray | None:
+    counted = all(sample.tokens is not None for group in groups for sample in group)
+    return _means(groups, lambda s: s.tokens or 0) if counted else None
+
+
+def _cut(new: np.ndarray | None, old: np.ndarray | None) -> tuple[float | None, tuple[float, float] | None]:
+    """The share by which the mean falls, with an interval by the delta method."""
+    if new is None or old is None or not old.any():
+        return None, None
+    ratio = new.mean() / old.mean()
+    return 1 - ratio, mean_interval(1 - ratio - (new - ratio * old) / old.mean())
 
 
 def _correct(sample: Sample) -> bool:
@@ -72,23 +92,25 @@ def _mean(values: Iterable[float]) -> float | None:
 
 
 def summarise(name: str, samples: Sequence[Sample], decoding: Decoding | None = None) -> Result:
-    """Every problem weighs the same, however many samples it has. At least one must not be an error."""
-    groups = list(by_problem(samples).values())
+    """Every problem weighs the same, however many samples it has."""
+    if not (groups := list(by_problem(samples).values())):
+        raise InputError(f"no response could be graded, because {samples[0].reason}")
     graded = [sample for group in groups for sample in group]
     shares, steps = _means(groups, _correct), _means(groups, lambda s: s.steps)
-    counted = all(sample.tokens is not None for sample in graded)
+    tokens = _tokens(groups)
     low, high = mean_interval(steps)
     return Result(
         name=name,
         problems=len(groups),
         samples=len(graded),
-        errors=len(samples) - len(graded),
+        errors=sum(sample.status == "error" for sample in samples),
         accuracy=shares.mean(),
         accuracy_ci=accuracy_interval(shares, len(graded)),
         mean_steps=steps.mean(),
         mean_steps_ci=(max(0.0, low), high),
         mean_steps_solved=_mean(s.steps for s in graded if _correct(s)),
-        mean_tokens=_means(groups, lambda s: s.tokens or 0).mean() if counted else None,
+        mean_tokens=None if tokens is None else tokens.mean(),
+        mean_tokens_ci=None if tokens is None else mean_interval(tokens),
         truncated=_means(groups, lambda s: s.status == "truncated").mean(),
         backtracked=_means(groups, lambda s: s.backtracks > 0).mean(),
         first_try=_means(groups, _first_try).mean(),
@@ -110,20 +132,16 @@ def compare(
         return None
     new, old = [ours[key] for key in shared], [theirs[key] for key in shared]
     gains = _means(new, _correct) - _means(old, _correct)
-    # One more win and one more loss (Bonett and Price) keep the interval honest when few pairs differ.
-    low, high = mean_interval(np.append(gains, [1, -1]))
-    new_steps, old_steps = _means(new, lambda s: s.steps), _means(old, lambda s: s.steps)
-    cut = cut_interval = None
-    if old_steps.any():
-        ratio = new_steps.mean() / old_steps.mean()
-        cut = 1 - ratio
-        cut_interval = mean_interval(cut - (new_steps - ratio * old_steps) / old_steps.mean())  # delta method
+    cut, cut_interval = _cut(_means(new, lambda s: s.steps), _means(old, lambda s: s.steps))
+    token_cut, token_interval = _cut(_tokens(new), _tokens(old))
     return Comparison(
         name=name,
         baseline=baseline,
         problems=len(shared),
         accuracy_gain=gains.mean(),
-        accuracy_gain_ci=(max(-1.0, min(low, gains.mean())), min(1.0, max(high, gains.mean()))),
+        accuracy_gain_ci=gain_interval(gains),
         step_cut=cut,
         step_cut_ci=cut_interval,
+        token_cut=token_cut,
+        token_cut_ci=token_interval,
     )

@@ -29,11 +29,12 @@ def eval(
     temperature: float | None = None,
     seed: int = 0,
     out: str | Path | None = None,
+    trust_remote_code: bool = False,
 ) -> Summary:
     """Measure a model on a file's problems, or on its task's test split. `out` keeps the samples."""
     within("samples", samples, 4_096)
     within("limit", limit, 10**6)
-    source = ModelSource(model, task)
+    source = ModelSource(model, task, trust_remote_code)
     strategies = _by_name([strategy] if isinstance(strategy, str) else strategy)
     # Greedy samples are all the same, so asking for several implies a temperature.
     if temperature is None and samples > 1 and not source.card.temperature:
@@ -49,6 +50,7 @@ def eval(
         first, *others = graded
         summary = Summary(
             task=", ".join(task.spec for task in dict.fromkeys(row.task for row in rows)),
+            unit="steps" if all(row.task.unit == "steps" for row in rows) else "tokens",
             results=[summarise(name, graded[name], decoding) for name in graded],
             comparisons=[c for name in others if (c := compare(name, graded[name], first, graded[first]))],
         )
@@ -65,9 +67,7 @@ def eval(
         "samples": samples,
         "problems": len(rows),
         **decoding.model_dump(),
-        "fingerprint": digest(
-            [weights, [(row.task.spec, row.task.write_problem(row.problem)) for row in rows]]
-        ),
+        "fingerprint": digest([weights, [_content(row) for row in rows]]),
         "strategies": {name: each.model_dump() for name, each in strategies.items()},
     }
     with Run.claim(Path(out), "eval", settings) as run:
@@ -77,6 +77,10 @@ def eval(
                 run.write_samples(name, graded[name])
             run.finish(summary)
         return conclude(run)
+
+
+def _content(row: Row) -> list[str]:
+    return [row.task.spec, row.task.write_problem(row.problem), *filter(None, [row.task.gold(row.problem)])]
 
 
 def _by_name(specs: Sequence[str]) -> dict[str, Strategy]:
@@ -94,6 +98,6 @@ def _problems(
         task = source.require_task()
         return [Row(task, problem) for problem in draw_problems(task, "test", limit or DEFAULT_PROBLEMS)]
     distinct: dict[tuple, Row] = {}
-    for row in read_rows(Path(data), source.task, fields):
+    for row in read_rows(Path(data), source.task, fields, needs=["answer"]):
         distinct.setdefault((row.task, row.problem), row)
     return list(distinct.values())[:limit]

@@ -14,7 +14,7 @@ from tersely.tasks import load_task
 
 def grade(file: str | Path, *, task: str | None = None, fields: Mapping[str, str] | None = None) -> Grades:
     """Score responses made elsewhere. Rows with the same problem are samples of it."""
-    rows = read_rows(Path(file), load_task(task) if task else None, fields, responses=True)
+    rows = read_rows(Path(file), load_task(task, trusted=True) if task else None, fields, needs=["response"])
     samples = []
     with progress("grading", len(rows)) as advance:
         for row in rows:
@@ -25,5 +25,5 @@ def grade(file: str | Path, *, task: str | None = None, fields: Mapping[str, str
             )
             advance()
     counts = Counter(sample.status for sample in samples)
-    figures = summarise("", samples).model_dump() if counts["error"] < len(samples) else {}
+    figures = summarise("", samples).model_dump() if counts.keys() - {"error", "ungraded"} else {}
     return Grades(**figures, counts=counts, rows=[GradedRow(**sample.model_dump()) for sample in samples])

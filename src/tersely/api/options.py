@@ -10,30 +10,30 @@ from tersely.data.rows import Row
 from tersely.errors import InputError
 from tersely.models.base import Card, Model, locate, require_torch
 from tersely.progress import note
-from tersely.tasks import Task, load_task
+from tersely.tasks import TASKS, Task, load_task
 
 
 class ModelSource:
     """A model that has been found but not loaded, so that cheap mistakes are caught first."""
 
-    def __init__(self, model: str | Path, task: str | None) -> None:
-        self.location = locate(model)
+    def __init__(self, model: str | Path, task: str | None, trust_remote_code: bool) -> None:
+        self.location, self.trust_remote_code = locate(model), trust_remote_code
         self.card = Card.of(self.location)
         # Naming the model's own task must not throw away the settings that it was trained with.
         own = self.card.task and task in (None, self.card.task.partition(":")[0])
         spec = self.card.task if own else task
-        self.task = load_task(spec) if spec else None
+        self.task = load_task(spec, trusted=not own) if spec else None
 
     def require_task(self) -> Task:
         if self.task is None:
-            raise InputError("this model names no task; pass --task game-of-x, n-puzzle or word-ladder")
+            raise InputError("this model names no task; pass --data FILE, or a task such as --task game-of-x")
         return self.task
 
     def load_for(self, rows: Iterable[Row]) -> Model:
         rows = list(rows)
         for task in {row.task for row in rows}:
             self.card.require_task(task)
-        if self.card.task:
+        if self.card.task and self.card.task.partition(":")[0] in TASKS:
             trained = load_task(self.card.task)
             strange = [trained.outside(row.problem) for row in rows if row.task.name == trained.name]
             if strange := list(filter(None, strange)):
@@ -44,7 +44,7 @@ class ModelSource:
         require_torch()
         from tersely.models.local import LocalModel
 
-        return LocalModel.load(self.location)
+        return LocalModel.load(self.location, trust_remote_code=self.trust_remote_code)
 
 
 def digest(content: object) -> str:

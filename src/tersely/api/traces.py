@@ -13,7 +13,7 @@ from tersely.records import Sample
 from tersely.steps.forms import Form, write
 from tersely.steps.styles import Style
 from tersely.steps.verdicts import grade_response
-from tersely.tasks import Split, draw_problems, load_task
+from tersely.tasks import Puzzle, Split, draw_problems, load_task
 
 
 class Options(Style):
@@ -41,7 +41,8 @@ def traces(
     within("count", count, 10**6)
     given: Mapping[str, Any] = {"style": style, "form": form, "length": length, "spread": spread}
     options = Options.read({**given, "max_steps": max_steps, "split": split}, "traces")
-    rules = load_task(task)
+    if not isinstance(rules := load_task(task, trusted=True), Puzzle):
+        raise InputError(f"{rules.name} has no solver to write traces with; name a puzzle, such as game-of-x")
     if out is not None:
         require_format(Path(out))
         require_writable(Path(out))

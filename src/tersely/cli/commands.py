@@ -1,6 +1,7 @@
 """Each command is a thin shell over the public function of its name. Slow imports wait until it runs."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -20,18 +21,24 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-TASK_HELP = "game-of-x, game-of-24, countdown, n-puzzle or word-ladder; settings follow as NAME:KEY=VALUE,..."
-STRATEGY_HELP = "single (the default), or retry:attempts=N to sample until the verifier accepts."
+TASK_HELP = (
+    "math (the default for files), exact, choice, gym:NAME, game-of-x, game-of-24, countdown, n-puzzle, "
+    "word-ladder, blocksworld or file.py:Name; settings follow as NAME:KEY=VALUE,..."
+)
+STRATEGY_HELP = "single (the default), concise, cap:tokens=N, or retry:attempts=N until the verifier accepts."
 
 Model = Annotated[str, Argument(help="A run folder, a model folder or a Hub name.")]
 Task = Annotated[str | None, Option(help=TASK_HELP)]
-Data = Annotated[Path | None, Option(help="A JSONL, JSON, CSV or Parquet file of problems.")]
+Data = Annotated[
+    Path | None, Option(help="A JSONL, JSON, CSV or Parquet file of problems, or hf:OWNER/NAME.")
+]
 Fields = Annotated[
     list[str] | None, Option(metavar="FIELD=COLUMN", help="Name a column, as in problem=query.")
 ]
 MaxTokens = Annotated[int | None, Option(help="The longest response.")]
 Temperature = Annotated[float | None, Option(help="0 is greedy. The default comes from the model.")]
 Seed = Annotated[int, Option(help="Fixes the random choices.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Let the model run code of its own.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -44,9 +51,12 @@ def _columns(pairs: list[str] | None) -> dict[str, str]:
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A built-in recipe's name or a TOML file.")] = "quickstart",
+    recipe: Annotated[
+        str, Argument(help="quickstart, shorten, another built-in or a TOML file.")
+    ] = "quickstart",
     model: Annotated[str | None, Option(help="Start from this model, not from scratch.")] = None,
     data: Data = None,
+    task: Task = None,
     set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a recipe key.")] = None,
     field: Fields = None,
     max_tokens: MaxTokens = None,
@@ -55,6 +65,7 @@ def train(
     ] = None,
     seed: Annotated[int | None, Option(help="Fixes the random choices.")] = None,
     out: Annotated[Path | None, Option(help="The run folder; by default under runs/.")] = None,
+    trust: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Run traces, SFT, RL, evaluation and report. Repeat it to resume."""
@@ -64,14 +75,17 @@ def train(
         recipe,
         model=model,
         data=data,
+        task=task,
         set=assignments(set or []),
         fields=_columns(field),
         max_tokens=max_tokens,
         temperature=temperature,
         seed=seed,
         out=out,
+        trust_remote_code=trust,
     )
-    print(summary.model_dump_json() if as_json else show.summary(summary))
+    if os.environ.get("RANK", "0") == "0":  # of several processes, one speaks
+        print(summary.model_dump_json() if as_json else show.summary(summary))
 
 
 @app.command()
@@ -87,6 +101,7 @@ def eval(
     temperature: Temperature = None,
     seed: Seed = 0,
     out: Annotated[Path | None, Option(help="A folder for the responses and a report.")] = None,
+    trust: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Measure a model on held-out problems, or on a file of them."""
@@ -102,6 +117,7 @@ def eval(
         temperature=temperature,
         seed=seed,
         out=out,
+        trust_remote_code=trust,
     )
     print(summary.model_dump_json() if as_json else show.summary(summary))
 
@@ -115,6 +131,7 @@ def solve(
     max_tokens: MaxTokens = None,
     temperature: Temperature = None,
     seed: Seed = 0,
+    trust: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Have a model solve one problem, and check its answer."""
@@ -126,6 +143,7 @@ def solve(
         max_tokens=max_tokens,
         temperature=temperature,
         seed=seed,
+        trust_remote_code=trust,
     )
     print(solution.model_dump_json() if as_json else show.solution(solution))
 
@@ -178,6 +196,23 @@ def traces(
             if out
             else "\n".join(s.model_dump_json() for s in samples)
         )
+
+
+@app.command()
+def export(
+    target: Annotated[str, Argument(help="trl or verl.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    task: Task = None,
+    data: Data = None,
+    field: Fields = None,
+    max_tokens: Annotated[int, Option(help="The trainer's limit on a response.")] = 1024,
+    as_json: Json = False,
+) -> None:
+    """Write a task's problems and reward for another trainer."""
+    path = tersely.export(
+        target, out=out, task=task, data=data, fields=_columns(field), max_tokens=max_tokens
+    )
+    print(json.dumps({"out": str(path)}) if as_json else path)
 
 
 @app.command()

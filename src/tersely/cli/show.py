@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tersely.errors import quote
 from tersely.pages import tables
 
 if TYPE_CHECKING:
@@ -15,17 +16,19 @@ TERMINAL_COLUMNS = 6
 
 
 def summary(summary: Summary) -> str:
-    rows = [row[:TERMINAL_COLUMNS] for row in tables.results(summary.results)]
+    rows = [row[:TERMINAL_COLUMNS] for row in tables.results(summary.results, summary.unit)]
     lines = [f"{summary.task}, {summary.results[0].problems:,} problems", "", _align(rows)]
     lines += [f"{r.name}: {_pass_at_k(r.pass_at_k)}" for r in summary.results if len(r.pass_at_k) > 1]
     if summary.comparisons:
-        lines += ["", _align(tables.comparisons(summary.comparisons))]
+        lines += ["", _align(tables.comparisons(summary.comparisons, summary.unit))]
     return "\n".join(lines)
 
 
 def solution(solution: Solution) -> str:
     outcome = (
-        f"Answer: {solution.answer}" if solution.status == "correct" else f"Not solved: {solution.reason}"
+        f"Answer: {solution.answer}"
+        if solution.status in ("correct", "ungraded")
+        else f"Not solved: {solution.reason}"
     )
     cost = f"{solution.status}, {solution.steps} steps, {solution.tokens} tokens"
     return _printable(f"{solution.response.rstrip()}\n\n{outcome}\n({cost})")
@@ -33,10 +36,15 @@ def solution(solution: Solution) -> str:
 
 def grades(grades: Grades) -> str:
     failures = [(number, row) for number, row in enumerate(grades.rows, 1) if row.status != "correct"]
-    lines = [f"row {n} ({row.problem}) {row.status}: {row.reason}" for n, row in failures[:LISTED_FAILURES]]
+    lines = [
+        f"row {n} ({quote(row.problem)[1:-1]}) {row.status}: {row.reason}"
+        for n, row in failures[:LISTED_FAILURES]
+    ]
     if len(failures) > LISTED_FAILURES:
         lines.append(f"... and {len(failures) - LISTED_FAILURES:,} more; --json lists every row")
     lines.append(", ".join(f"{count:,} {status}" for status, count in grades.counts.items()))
+    if "ungraded" in grades.counts:
+        lines.append("to grade those, add an answer field, or for a puzzle pass --task NAME")
     if grades.accuracy is not None and grades.accuracy_ci:
         lines.append(
             f"accuracy {tables.share(grades.accuracy, grades.accuracy_ci)} on {grades.problems:,} problems"

@@ -1,22 +1,38 @@
 """Turn a data file's records into checked problems and responses."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 from tersely.config import unknown
 from tersely.data.tables import field_name, read_records
 from tersely.errors import InputError
 from tersely.records import Problem
-from tersely.tasks import Task, load_task
+from tersely.tasks import Puzzle, Task, load_task
 
+DEFAULT_TASK = "math"
 NAMES = {
-    "problem": ("problem", "question", "puzzle", "puzzles", "prompt", "input"),
+    "problem": ("problem", "question", "puzzle", "puzzles", "prompt", "input", "query"),
+    "choices": ("choices", "options"),
     "target": ("target", "goal"),
-    "answer": ("answer", "gold", "solution", "ground_truth", "reference"),
+    "answer": (
+        "answer",
+        "gold",
+        "final_answer",
+        "answerkey",
+        "solution",
+        "ground_truth",
+        "reference",
+        "reward_model",
+        "label",
+    ),
     "response": ("response", "completion", "output", "generation", "prediction"),
+    "reasoning": ("reasoning", "reasoning_content", "thinking"),
+    "chosen": ("chosen",),
+    "rejected": ("rejected",),
     "id": ("id",),
     "finish_reason": ("finish_reason", "stop_reason"),
     "task": ("task",),
@@ -33,41 +49,36 @@ class Row:
     response: str = ""
     finish_reason: str = "stop"
     tokens: int | None = None
+    rejected: str = ""  # of a preference pair, whose chosen side is `response`
 
 
 def read_rows(
-    path: Path, task: Task | None, fields: Mapping[str, str] | None = None, *, responses: bool = False
+    path: Path, task: Task | None, fields: Mapping[str, str] | None = None, *, needs: Collection[str] = ()
 ) -> list[Row]:
-    """Every row of the file, under `task` or else each row's own. One bad row refuses the whole file."""
+    """Every row of the file, under `task` or else each row's own. One bad row refuses the whole file.
+
+    `needs` names fields that each row must have. An `answer` is never needed where the task has rules.
+    """
     fields = fields or {}
     for field in fields.keys() - NAMES.keys():
         raise InputError(unknown("field", field, NAMES))
     names = NAMES | {field: (field_name(column),) for field, column in fields.items()}
-    required = {"problem", *fields, *(["response"] if responses else [])}
+    required = {"problem", *fields, *needs} - ({"answer"} - fields.keys())
     # An answer that breaks an optional rule, such as integers only, is wrong; its problem is not refused.
-    read_problem = cache(lambda rules, text: (rules.relaxed() if responses else rules).read_problem(text))
+    read_problem = cache(
+        lambda rules, *given: (rules.relaxed() if "response" in needs else rules).read_problem(*given)
+    )
     rows = []
     for place, record in read_records(path, {*names["problem"], *names["response"], *names["answer"]}):
         try:
             values = _values(record, names, required)
-            if not (task or values.get("task")):
-                raise InputError("it names no task; pass --task game-of-x, n-puzzle or word-ladder")
-            rules = task or load_task(values["task"])
-            text = values["problem"]
-            if values.get("target") and "->" not in text:
-                text += " -> " + values["target"]
-            tokens = values.get("tokens", "")
-            rows.append(
-                Row(
-                    rules,
-                    read_problem(rules, text),
-                    id=values.get("id") or None,
-                    answer=values.get("answer") or None,
-                    response=values.get("response", ""),
-                    finish_reason=values.get("finish_reason", "").strip() or "stop",
-                    tokens=int(tokens) if tokens.isdecimal() else None,
+            rules = task or load_task(values.get("task") or DEFAULT_TASK)
+            problem = read_problem(rules, *_problem_and_gold(rules, values))
+            if "answer" in needs and not rules.checkable and rules.gold(problem) is None:
+                raise InputError(
+                    "it has no gold answer; add one, or pass --field answer=NAME, or for a puzzle --task NAME"
                 )
-            )
+            rows.append(_row(rules, problem, values))
         except InputError as error:
             raise InputError(f"{path}, {place}: {error}") from None
     if not rows:
@@ -75,16 +86,43 @@ def read_rows(
     return rows
 
 
+def _problem_and_gold(task: Task, values: Mapping[str, str]) -> tuple[str, str | None]:
+    text, target = values["problem"], values.get("target")
+    if isinstance(task, Puzzle):
+        return f"{text} -> {target}" if target and "->" not in text else text, None
+    return f"{text.rstrip()}\n{values.get('choices', '')}", values.get("answer") or target
+
+
+def _row(task: Task, problem: Problem, values: Mapping[str, str]) -> Row:
+    response, tokens = values.get("response") or values.get("chosen", ""), values.get("tokens", "")
+    if values.get("reasoning") and "</think>" not in response:
+        response = f"<think>\n{values['reasoning'].strip()}\n</think>\n\n{response}"
+    return Row(
+        task,
+        problem,
+        id=values.get("id") or None,
+        answer=task.gold(problem) or values.get("answer") or None,
+        response=response,
+        finish_reason=values.get("finish_reason", "").strip() or "stop",
+        tokens=int(tokens) if tokens.isdecimal() else None,
+        rejected=values.get("rejected", ""),
+    )
+
+
 def _values(record: Any, names: Mapping[str, tuple[str, ...]], required: set[str]) -> dict[str, str]:
     record = {"problem": record} if isinstance(record, str) else record
     if not isinstance(record, dict):
         raise InputError("it is not an object with a 'problem' field")
     columns = {field_name(name): value for name, value in record.items()}
+    implied = {"choices": [columns[letter] for letter in "abcde" if columns.get(letter) not in (None, "")]}
+    implied = implied if {"a", "b", "c"} <= columns.keys() and "choices" not in columns else {}
+    implied |= dict.fromkeys(("problem", "response"), columns["messages"]) if "messages" in columns else {}
     values = {}
     for field, spellings in names.items():
         name = next((name for name in spellings if name in columns), None)
-        if name is not None:
-            values[field] = _as_text(field, columns[name])
+        if name is not None or (field in implied and spellings == NAMES[field]):
+            text = _as_text(field, implied[field] if name is None else columns[name])
+            values[field] = text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair
         elif field in required:
             raise InputError(
                 f"it has no {spellings[0]!r} field, only {', '.join(columns)}; pass --field {field}=NAME"
@@ -93,7 +131,13 @@ def _values(record: Any, names: Mapping[str, tuple[str, ...]], required: set[str
 
 
 def _as_text(field: str, value: Any) -> str:
-    if field == "response" and isinstance(value, list | dict):
-        raise InputError("its response is not text; give each response a row of its own")
-    text = " ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
-    return text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair; UTF-8 cannot
+    if isinstance(value, dict):  # as verl keeps an answer, and ARC its choices
+        value = value.get({"answer": "ground_truth", "choices": "text"}.get(field), value)
+    if isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value):
+        roles = ("system", "user") if field == "problem" else ("assistant",)
+        return "\n\n".join(str(each.get("content") or "") for each in value if each["role"] in roles)
+    if isinstance(value, dict) or (field == "response" and isinstance(value, list)):
+        raise InputError(f"its {field} is not text; give each {field} a row of its own")
+    if field == "choices" and isinstance(value, list):
+        return "\n".join(f"{letter}. {text}" for letter, text in zip(ascii_uppercase, value, strict=False))
+    return " ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from tersely.data.atomic import PARTIAL, write_text
 from tersely.errors import InputError
-from tersely.records import RUN_FORMAT, Sample, Summary
+from tersely.records import RUN_FORMAT, Preflight, Sample, Summary
 
 LOCK = ".tersely-lock"
 
@@ -98,6 +98,15 @@ class Run:
 
     def finish(self, summary: Summary) -> None:
         write_text(self.path / "summary.json", summary.model_dump_json(indent=2) + "\n")
+
+    def preflight(self) -> Preflight | None:
+        if not (self.path / "preflight.json").exists():
+            return None
+        with self._reading("preflight.json") as text:
+            return Preflight.model_validate_json(text)
+
+    def write_preflight(self, plan: Preflight) -> None:
+        write_text(self.path / "preflight.json", plan.model_dump_json(indent=2) + "\n")
 
     def model_path(self, name: str) -> Path:
         return self.path / "models" / name

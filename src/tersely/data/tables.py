@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from tersely.data import hub
 from tersely.data.atomic import atomic
 from tersely.errors import InputError
 
@@ -54,6 +55,12 @@ def write_records(path: Path, records: list[dict[str, Any]]) -> None:
 
 def read_records(path: Path, headings: Collection[str]) -> Records:
     """`headings` are column names, any of which tells a CSV file's header from a title above it."""
+    if str(path).startswith(hub.PREFIX):
+        yield from hub.read_hub(str(path))
+        return
+    if path.suffix.lower() == ".pddl" or (path.is_dir() and any(path.glob("*.pddl"))):
+        yield from _pddl(path)
+        return
     if not path.is_file():
         raise InputError(f"there is no file {path}; check the path")
     kind = require_format(path)
@@ -131,6 +138,17 @@ def _find_header(text: str, headings: Collection[str]) -> tuple[int, str]:
     if not known:
         raise ValueError("no header names a 'problem' column; add one, or pass --field problem=COLUMN")
     return -skipped, delimiter
+
+
+def _pddl(path: Path) -> Records:
+    """One problem file, or a folder of them. A domain's file is passed over."""
+    for file in sorted(path.glob("*.pddl")) if path.is_dir() else [path]:
+        try:
+            text = file.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"cannot read {file} as UTF-8 text: {error}") from None
+        if ":action" not in text.lower():
+            yield file.name, {"id": file.stem, "problem": text, "task": "blocksworld"}
 
 
 def _parquet(path: Path) -> Records:

@@ -14,7 +14,7 @@ from tersely.errors import InputError
 from tersely.records import Decoding, Problem, Rollout
 from tersely.steps.drafts import Drafter
 from tersely.steps.forms import Form, describe
-from tersely.tasks import Task
+from tersely.tasks import Puzzle, Task
 
 CARD_FILE = "tersely.json"
 MAX_TOKENS = 131_072
@@ -25,6 +25,8 @@ class Request(NamedTuple):
     seed: int  # with the prompt, it fixes the sample whatever else is in the batch
     drafter: Callable[[str], str] | None = None  # speeds sampling up, and never changes a sample
     max_tokens: int | None = None  # a lower limit for this response alone
+    lead: str = ""  # the response goes on from this text, which the rollout leaves out
+    one_line: bool = False  # stop at the first line break
 
 
 class Card(Config):
@@ -36,6 +38,7 @@ class Card(Config):
     scratch: bool = False
     temperature: float = Field(0.0, ge=0, le=100)
     max_tokens: int = Field(1024, ge=1, le=MAX_TOKENS)
+    suffix: str = ""  # a last line of every prompt
 
     @classmethod
     def of(cls, source: str) -> Self:
@@ -52,11 +55,15 @@ class Card(Config):
 
     def write_prompt(self, task: Task, problem: Problem) -> str:
         text = task.write_problem(problem) + "\n"
-        return text if self.prompt == "bare" else f"{task.instructions()} {describe(self.form)}\n{text}"
+        if not isinstance(task, Puzzle):
+            text += task.instructions() and task.instructions() + "\n"
+        elif self.prompt == "instructed":
+            text = f"{task.instructions()} {describe(self.form)}\n{text}"
+        return text + (self.suffix and self.suffix + "\n")
 
     def request(self, task: Task, problem: Problem, seed: int) -> Request:
         """Drafts pay only for a model that was trained to write in the rules' form."""
-        drafter = Drafter(task, problem, self.form) if self.task else None
+        drafter = Drafter(task, problem, self.form) if self.task and isinstance(task, Puzzle) else None
         return Request(self.write_prompt(task, problem), seed, drafter)
 
     def decoding(self, temperature: float | None = None, max_tokens: int | None = None) -> Decoding:
@@ -82,6 +89,10 @@ class Shape(Config):
 
 class Model(Protocol):
     card: Card
+
+    @property
+    def opens_thinking(self) -> bool:
+        """Whether its prompts end inside a thinking tag."""
 
     def generate(
         self, requests: Sequence[Request], decoding: Decoding, advance: Callable[[int], None] | None = None

@@ -13,10 +13,14 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from tersely.errors import InputError, quote
+from tersely.models.adapters import merge_adapters
 from tersely.models.attention import adopt, cache_shape
 from tersely.models.base import CARD_FILE, Card, Request
 from tersely.models.sampler import Response, sample
+from tersely.models.vllm import VllmSampler
+from tersely.models.world import World
 from tersely.records import Decoding, Rollout
+from tersely.tasks.answers import with_think_tags
 
 CPU_BATCH_BYTES = 2**31
 CPU_BATCH, GPU_BATCH = 128, 1024  # rows at most
@@ -39,18 +43,27 @@ class LocalModel:
         self.network = network.to(best_device()).eval()
         adopt(self.network)
         self.tokenizer, self.card = tokenizer, card
+        self.policy = self.network  # what training updates; under FSDP, a sharded copy
+        self.world = World()
+        self.server: VllmSampler | None = None
         backend = tokenizer.backend_tokenizer
         self._encode = lru_cache(2**16)(lambda text: backend.encode(text, add_special_tokens=False).ids)
         self._newlines = cache(lambda token: tokenizer.decode([token]).count("\n"))
 
     @classmethod
-    def load(cls, source: str | Path, *, trainable: bool = False) -> Self:
+    def load(cls, source: str | Path, *, trainable: bool = False, trust_remote_code: bool = False) -> Self:
         """Weights to be trained stay in fp32, where small updates are not rounded away."""
         dtype = torch.bfloat16 if prefers_bf16(best_device()) and not trainable else torch.float32
         try:
-            network = AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            network = AutoModelForCausalLM.from_pretrained(
+                source, dtype=dtype, trust_remote_code=trust_remote_code
+            )
+            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
         except (OSError, ValueError, SafetensorError) as error:
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"{source} needs its own code; if you trust it, pass --trust-remote-code"
+                ) from None
             raise InputError(
                 f"cannot load the model {source}; give a run folder, a model folder or a Hub name "
                 f"({str(error).strip().splitlines()[0]})"
@@ -58,6 +71,8 @@ class LocalModel:
         return cls(network, tokenizer, Card.of(str(source)))
 
     def save(self, folder: Path) -> None:
+        """Adapters are merged into the weights for good, so that plain Transformers loads the folder."""
+        merge_adapters(self.network)
         self.network.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         (folder / CARD_FILE).write_text(self.card.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -69,6 +84,28 @@ class LocalModel:
     def stop_ids(self) -> set[int]:
         listed = self.network.generation_config.eos_token_id
         return {self.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
+
+    @cached_property
+    def end_id(self) -> int:
+        """The token that ends a reply, which in a chat template need not be the tokenizer's own."""
+        if self.tokenizer.chat_template:
+            chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "\0"}]
+            after = self.tokenizer.apply_chat_template(chat, tokenize=False).rpartition("\0")[2]
+            for token in filter(self.stop_ids.__contains__, self._encode(after)):
+                return token
+        return self.tokenizer.eos_token_id
+
+    @cached_property
+    def opens_thinking(self) -> bool:
+        if not self.tokenizer.chat_template:
+            return False
+        return (
+            with_think_tags(self.tokenizer.decode(self.encode_prompts(["?"])[0])).rstrip().endswith("<think>")
+        )
+
+    @cached_property
+    def _line_ends(self) -> set[int]:
+        return set(filter(self._newlines, range(len(self.tokenizer))))
 
     @cached_property
     def context(self) -> int:
@@ -93,24 +130,35 @@ class LocalModel:
     def generate(
         self, requests: Sequence[Request], decoding: Decoding, advance: Callable[[int], None] | None = None
     ) -> list[Rollout]:
-        prompts = self.encode_prompts([request.prompt for request in requests])
-        responses = [
-            Response(
-                tuple(prompt),
-                request.seed,
-                min(
-                    decoding.max_tokens, request.max_tokens or decoding.max_tokens, self.context - len(prompt)
-                ),
-                request.drafter and self._in_tokens(request.drafter),
+        """Several processes each sample a share of the requests, and all get every rollout."""
+        rollouts = self.world.map(lambda own: self._generate(own, decoding, advance), requests)
+        if advance and self.world.size > 1:
+            advance(len(requests) - len(self.world.share(requests)))
+        return rollouts
+
+    def _generate(
+        self, requests: Sequence[Request], decoding: Decoding, advance: Callable[[int], None] | None
+    ) -> list[Rollout]:
+        if not requests:
+            return []
+        responses = []
+        for request, prompt in zip(requests, self.encode_prompts([r.prompt for r in requests]), strict=True):
+            prompt = (prompt + self._encode(request.lead))[: self.context - 1]
+            limit = min(
+                decoding.max_tokens, request.max_tokens or decoding.max_tokens, self.context - len(prompt)
             )
-            for request, prompt in zip(requests, prompts, strict=True)
-        ]
-        # Alike prompts go together, so that they are read once and their rows are about as long.
-        waiting = sorted(responses, key=lambda response: (len(response.prompt), response.prompt))
-        batch = self._batch_size(max(len(response.prompt) + response.limit for response in responses))
-        with self.autocast():
-            sample(self.network, waiting, decoding.temperature, self.stop_ids, advance, batch)
-        return [self._rollout(prompt, response) for prompt, response in zip(prompts, responses, strict=True)]
+            drafter = request.drafter and self._in_tokens(request.drafter)
+            stops = self._line_ends if request.one_line else ()
+            responses.append(Response(tuple(prompt), request.seed, limit, drafter, stops))
+        if self.server:
+            self.server.sample(responses, decoding.temperature, self.stop_ids, advance)
+        else:
+            # Alike prompts go together, so that they are read once and their rows are about as long.
+            waiting = sorted(responses, key=lambda response: (len(response.prompt), response.prompt))
+            batch = self._batch_size(max(len(response.prompt) + response.limit for response in responses))
+            with self.autocast():
+                sample(self.network, waiting, decoding.temperature, self.stop_ids, advance, batch)
+        return list(map(self._rollout, responses))
 
     def _in_tokens(self, drafter: Callable[[str], str]) -> Callable[[list[int]], Sequence[int]]:
         decode, line = self.tokenizer.backend_tokenizer.decode, 0
@@ -124,12 +172,12 @@ class LocalModel:
 
         return draft
 
-    def _rollout(self, prompt: list[int], response: Response) -> Rollout:
+    def _rollout(self, response: Response) -> Rollout:
         ids, stopped = response.ids, response.ids[-1] in self.stop_ids
         text = self.tokenizer.backend_tokenizer.decode(
             ids[:-1] if stopped else ids, skip_special_tokens=False
         )
-        return Rollout(prompt, ids, response.logprobs, text, "stop" if stopped else "length")
+        return Rollout(list(response.prompt), ids, response.logprobs, text, "stop" if stopped else "length")
 
     def _batch_size(self, length: int) -> int:
         """As many sequences as fit with their caches full."""

@@ -23,6 +23,7 @@ class Response:
     seed: int
     limit: int
     drafter: Callable[[list[int]], Sequence[int]] | None = None
+    stops: Collection[int] = ()  # tokens that end this response, besides the model's own
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # at the temperature; at 1 when greedy
 
@@ -51,7 +52,11 @@ class _Row:
         response.ids += tokens[at : at + count]
         response.logprobs += logprobs[at : at + count]
         del self.draws[:count]
-        return response.ids[-1] in stop_ids or len(response.ids) == response.limit
+        return (
+            response.ids[-1] in stop_ids
+            or response.ids[-1] in response.stops
+            or len(response.ids) == response.limit
+        )
 
     def propose(self, drafting: bool) -> list[int]:
         response = self.response

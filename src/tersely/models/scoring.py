@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -28,6 +28,13 @@ class Continuation(Protocol):
 
     @property
     def ids(self) -> list[int]: ...
+
+
+class Reading(NamedTuple):
+    """Both are flat over the response tokens, sequence after sequence."""
+
+    logp: Tensor
+    hidden: Tensor  # the last layer's state from which each token was predicted
 
 
 def pass_tokens(network: PreTrainedModel) -> int:
@@ -68,32 +75,36 @@ def own_gradient(parameter: Tensor) -> Tensor:
 
 
 def token_logprobs(
+    network: PreTrainedModel, sequences: Sequence[Continuation], temperature: float = 1.0
+) -> Tensor:
+    return read(network, sequences, temperature).logp
+
+
+def read(
     network: PreTrainedModel,
     sequences: Sequence[Continuation],
     temperature: float = 1.0,
     gradient: Callable[[Tensor], Tensor] = own_gradient,
-) -> Tensor:
-    """The log-prob of every response token in one pass, sequence after sequence, as a flat tensor.
-
-    For a model that runs natively, `gradient` says where each parameter's gradient is to be added up.
-    """
+) -> Reading:
+    """One pass. For a model that runs natively, `gradient` says where each parameter's is to be added up."""
     *arrays, blocks = _pack(sequences)
     ids, positions, places, targets = (torch.from_numpy(np.array(each)).to(network.device) for each in arrays)
-    too_long = len(ids) > pass_tokens(network)
+    # Sharded layers are always recomputed, so that every process gathers them as often as the others.
+    too_long = len(ids) > pass_tokens(network) or getattr(network, "sharded", False)
     if runs_natively(network):
         scorer = CpuScorer(network, blocks, gradient, too_long)
-        return _in_chunks(
-            scorer.logprobs, network, scorer.hidden(ids, positions, places), targets, temperature
-        )
+        hidden = scorer.hidden(ids, positions, places)
+        return Reading(_in_chunks(scorer.logprobs, network, hidden, targets, temperature), hidden)
     _recompute(network, too_long)
     if not is_fast(network):
-        logits = network(input_ids=ids[None], use_cache=False).logits[0, places]
-        return -cross_entropy(logits.float() / temperature, targets, reduction="none")
+        output = network(input_ids=ids[None], use_cache=False, output_hidden_states=True)
+        logits, hidden = output.logits[0, places].float(), output.hidden_states[-1][0, places]
+        return Reading(-cross_entropy(logits / temperature, targets, reduction="none"), hidden)
     output = network.base_model(
         input_ids=ids[None], position_ids=positions[None], use_cache=False, layout=Packed(blocks)
     )
     hidden = output.last_hidden_state.squeeze(0).index_select(0, places)
-    return _in_chunks(partial(_head, network), network, hidden, targets, temperature)
+    return Reading(_in_chunks(partial(_head, network), network, hidden, targets, temperature), hidden)
 
 
 def _in_chunks(

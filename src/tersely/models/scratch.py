@@ -10,7 +10,7 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedTokenizerF
 
 from tersely.models.base import MAX_TOKENS, Shape
 from tersely.steps.forms import KEYWORDS
-from tersely.tasks import Task
+from tersely.tasks import Puzzle
 
 END, UNKNOWN = "<end>", "<unk>"
 EMBEDDING_SCALE = 0.15
@@ -18,7 +18,7 @@ PERIODS = (2, 3, 4, 5, 7, 11, 17, 29, 53, 101, 211, 431)
 LOG_FREQUENCIES = (0.5, 1, 2, 4, 8, 16)
 
 
-def scratch_tokenizer(task: Task) -> PreTrainedTokenizerFast:
+def scratch_tokenizer(task: Puzzle) -> PreTrainedTokenizerFast:
     """One token for each of the task's words; any other word or number is spelled out."""
     words = list(dict.fromkeys([END, UNKNOWN, *KEYWORDS, *task.vocabulary(), *string.digits]))
     pieces = ["##" + word for word in words if len(word) == 1 and (word.isalnum() or word == "/")]

@@ -14,11 +14,15 @@ Figure = dict[str, Any]
 COLOURS = ("#8a8f98", "#e08a1e", "#2f7de1", "#1f9d6b", "#c252a8", "#d1493f", "#7b68d9", "#2aa3b8")
 CURVES = {
     "loss": "Supervised loss",
-    "accuracy": "Accuracy of RL samples",
-    "steps": "Steps of RL samples",
-    "score": "Score of RL samples",
-    "backtracks": "Backtracks of RL samples",
-    "kl": "KL to the SFT model, a token",
+    "accuracy": "Accuracy of training samples",
+    "steps": "Steps of training samples",
+    "tokens": "Tokens of training samples",
+    "validation_accuracy": "Accuracy on validation",
+    "validation_length": "Length on validation",
+    "entropy": "Entropy, a token",
+    "score": "Score of training samples",
+    "backtracks": "Backtracks of training samples",
+    "kl": "KL to the starting model, a token",
 }
 
 
@@ -43,35 +47,38 @@ def _figure(title: str, data: list[dict[str, Any]], x: str, **y_axis: Any) -> Fi
     return {"title": title, "data": data, "layout": layout}
 
 
-def accuracy_against_steps(results: Sequence[Result], colours: Mapping[str, str]) -> Figure:
+def accuracy_against_length(results: Sequence[Result], colours: Mapping[str, str], unit: str) -> Figure:
     def bars(value: float, interval: tuple[float, float]) -> dict[str, Any]:
         return {"symmetric": False, "array": [interval[1] - value], "arrayminus": [value - interval[0]]}
 
     data = [
         {
             "name": result.name,
-            "x": [result.mean_steps],
+            "x": [length],
             "y": [result.accuracy],
-            "error_x": bars(result.mean_steps, result.mean_steps_ci),
+            "error_x": bars(length, getattr(result, f"mean_{unit}_ci")),
             "error_y": bars(result.accuracy, result.accuracy_ci),
             "mode": "markers",
             "marker": {"size": 10, "color": colours[result.name]},
         }
         for result in results
+        for length in [getattr(result, f"mean_{unit}")]
     ]
-    return _figure("Accuracy against mean steps", data, "mean steps", tickformat=".0%", range=[0, 1.03])
+    return _figure(f"Accuracy against mean {unit}", data, f"mean {unit}", tickformat=".0%", range=[0, 1.03])
 
 
-def solved_within(samples: Mapping[str, Sequence[Sample]], colours: Mapping[str, str]) -> Figure:
-    longest = max(sample.steps for each in samples.values() for sample in each)
+def solved_within(samples: Mapping[str, Sequence[Sample]], colours: Mapping[str, str], unit: str) -> Figure:
+    longest = max(getattr(sample, unit) for each in samples.values() for sample in each)
     data = []
     for name, each in samples.items():
-        solved = np.bincount([s.steps for s in each if s.status == "correct"], minlength=longest + 1).cumsum()
+        solved = np.bincount(
+            [getattr(s, unit) for s in each if s.status == "correct"], minlength=longest + 1
+        ).cumsum()
         line = {"shape": "hv", "color": colours[name]}
         data.append(
             {"name": name, "y": (solved / len(each)).round(4).tolist(), "mode": "lines", "line": line}
         )
-    return _figure("Share solved within a number of steps", data, "steps", tickformat=".0%", range=[0, 1.03])
+    return _figure(f"Share solved within a number of {unit}", data, unit, tickformat=".0%", range=[0, 1.03])
 
 
 def training_curves(

@@ -15,7 +15,7 @@ from tersely.pages.trees import Tree, lay_out
 from tersely.progress import note
 from tersely.records import Comparison, Sample, Summary
 from tersely.steps.replay import replay
-from tersely.tasks import load_task
+from tersely.tasks import Puzzle, load_task
 
 EXAMPLES = 20
 
@@ -65,15 +65,20 @@ def _contents(runs: Sequence[Run]) -> dict[str, Any]:
         tasks.append(summary.task)
     across = [compare(name, samples[name], finals[0], samples[finals[0]]) for name in finals[1:]]
     paired: list[Comparison] = [*comparisons, *filter(None, across)]
+    unit = "tokens" if all(run.summary().unit == "tokens" for run in runs) else "steps"
     colours = charts.palette([*samples, *curves])
     return {
         "title": ", ".join(titles),
         "tasks": list(dict.fromkeys(tasks)),
-        "results": tables.results(results),
-        "comparisons": tables.comparisons(paired),
+        "results": tables.results(results, unit),
+        "unit": unit,
+        "comparisons": tables.comparisons(paired, unit),
         "unpaired": None in across,
         "stages": tables.stages(costs),
-        "charts": [charts.accuracy_against_steps(results, colours), charts.solved_within(samples, colours)],
+        "charts": [
+            charts.accuracy_against_length(results, colours, unit),
+            charts.solved_within(samples, colours, unit),
+        ],
         "curves": charts.training_curves(curves, colours),
         "examples": _examples({name: samples[name] for name in pairs}),
     }
@@ -85,6 +90,7 @@ def _before_and_after(run: Run, summary: Summary) -> list[str]:
     if summary.final_model is None:
         return names
     start = run.config()["stages"][summary.final_model].get("start")
+    start = "base" if "base" in names else start
     return [name for name in names if name in (start, summary.final_model)]
 
 
@@ -100,7 +106,9 @@ def _examples(samples: Mapping[str, Sequence[Sample]]) -> dict[str, list[Panel]]
 def _tree(sample: Sample) -> Tree | None:
     try:
         task = load_task(sample.task)
+        if not isinstance(task, Puzzle):
+            return None
         problem = task.read_problem(sample.problem)
-    except InputError:  # its word list is no longer on this machine; the text is still shown
+    except InputError:  # it is someone's code, or its word list is gone; the text is still shown
         return None
     return lay_out(task, problem, replay(task, problem, sample.response))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tersely.records import Problem, Trace
-from tersely.tasks import Task
+from tersely.tasks import Puzzle
 
 MAX_STEPS = 200  # drawn
 MAX_LABEL = 24
@@ -29,7 +29,7 @@ class Tree:
     hidden: int
 
 
-def lay_out(task: Task, problem: Problem, trace: Trace) -> Tree:
+def lay_out(task: Puzzle, problem: Problem, trace: Trace) -> Tree:
     nodes = [Node(task.write_state(problem.start), "the start", "start")]
     # A move on the path is marked each time it is made, or a path could seem to jump between branches.
     path = {(trace.steps[index].state, trace.steps[index].move) for index in trace.path}

@@ -5,10 +5,10 @@ import random
 from tersely.records import Problem, Trace
 from tersely.steps.forms import Action
 from tersely.steps.styles import is_last, one_try
-from tersely.tasks import Task
+from tersely.tasks import Puzzle
 
 
-def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random, prune: float = 0) -> list[Action]:
+def coach(task: Puzzle, problem: Problem, trace: Trace, rng: random.Random, prune: float = 0) -> list[Action]:
     """Keep the attempt's first tries, with true results, and let the solver finish.
 
     The model's bad moves stay in the text but are not taught, so the lesson is how to recover from the dead
@@ -21,21 +21,22 @@ def coach(task: Task, problem: Problem, trace: Trace, rng: random.Random, prune:
     ]
     here = actions[-1].move.next_state if actions else problem.start
     actions += one_try(task, Problem(here, problem.goal), rng, prune)
-    if actions[-1].move.next_state != problem.goal:
+    if not task.solved(actions[-1].move.next_state, problem.goal):
         distances = {action.state: task.distance(action.state, problem.goal) for action in actions}
         nearest = min((state for state in distances if distances[state]), key=lambda s: distances[s] or 0)
         actions += one_try(task, Problem(nearest, problem.goal), rng)
     return actions
 
 
-def _legal_prefix(task: Task, problem: Problem, trace: Trace, tries: int) -> list[Action]:
+def _legal_prefix(task: Puzzle, problem: Problem, trace: Trace, tries: int) -> list[Action]:
     """The steps up to the first that is illegal or miscalculated, or that passes up a way to the goal."""
     actions: list[Action] = []
     reached = {problem.start}
     for step in trace.steps:
         tries -= step.backtrack
         # The solver only ever sees states that the rules produced.
-        if not tries or step.state not in reached or problem.goal in reached:
+        arrived = actions and task.solved(actions[-1].move.next_state, problem.goal)
+        if not tries or step.state not in reached or arrived:
             break
         if step.backtrack and actions and task.good_moves(actions[-1].move.next_state, problem.goal):
             break
@@ -44,7 +45,11 @@ def _legal_prefix(task: Task, problem: Problem, trace: Trace, tries: int) -> lis
         if move is None:
             break
         good = task.good_moves(step.state, problem.goal)
-        if good and move not in good and (good[0].next_state == problem.goal or step.state != problem.start):
+        if (
+            good
+            and move not in good
+            and (task.solved(good[0].next_state, problem.goal) or step.state != problem.start)
+        ):
             break
         actions.append(Action(step.state, move, taught=move in good))
         reached.add(move.next_state)

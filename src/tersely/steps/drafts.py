@@ -5,13 +5,13 @@ from typing import Any
 
 from tersely.records import Problem
 from tersely.steps.forms import LINES, Form, closing, opening
-from tersely.tasks import Move, Task
+from tersely.tasks import Move, Puzzle
 
 
 class Drafter:
     """Follows one response. A wrong guess costs a little time and changes nothing."""
 
-    def __init__(self, task: Task, problem: Problem, form: Form) -> None:
+    def __init__(self, task: Puzzle, problem: Problem, form: Form) -> None:
         self.task, self.problem, self.form = task, problem, form
         self.returns: dict[str, Any] = {}  # the states reached, by the text that goes back to each
         self.step = ""  # the finished lines of the step in hand
@@ -31,7 +31,7 @@ class Drafter:
         if len(candidates) == 1:
             ((text, move),) = candidates
             text += closing(self.task, move, self.form)
-            if move.next_state != self.problem.goal:
+            if not self.task.solved(move.next_state, self.problem.goal):
                 text += _shared(self._choices(*self._onward(move.next_state)))
         else:
             text = _shared(candidates)

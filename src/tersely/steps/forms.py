@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from tersely.errors import RuleError
 from tersely.records import Problem
-from tersely.tasks import Move, Task
+from tersely.tasks import Move, Puzzle
 
 Form = Literal["paper", "compact"]
 
@@ -48,7 +48,7 @@ class Claim(NamedTuple):
 
 
 def write(
-    task: Task, problem: Problem, actions: Iterable[Action], form: Form, give_up: bool = False
+    task: Puzzle, problem: Problem, actions: Iterable[Action], form: Form, give_up: bool = False
 ) -> Written:
     """Write the steps. Short of the goal, the text gives up, or else breaks off before the next move."""
     text, untaught, here = "", [], problem.start
@@ -58,13 +58,13 @@ def write(
             untaught.append((len(text), len(text) + len(task.choice(move.text).rstrip())))
         text += move.text + closing(task, move, form)
         here = move.next_state
-    finished = give_up or here == problem.goal
+    finished = give_up or task.solved(here, problem.goal)
     if not finished:
         text += opening(task, problem, here, problem.start, form).rstrip(" ")
     return Written(text, untaught, finished)
 
 
-def opening(task: Task, problem: Problem, here: Any, state: Any, form: Form) -> str:
+def opening(task: Puzzle, problem: Problem, here: Any, state: Any, form: Form) -> str:
     if form == "paper":
         return f"State: {task.write_state(state)}\nThinking: "
     if state == here:
@@ -75,14 +75,14 @@ def opening(task: Task, problem: Problem, here: Any, state: Any, form: Form) -> 
     return f"back {task.write_state(state)} : "
 
 
-def closing(task: Task, move: Move, form: Form) -> str:
+def closing(task: Puzzle, move: Move, form: Form) -> str:
     if form == "paper":
         return f"\nNext state: {task.write_state(move.next_state)}\n"
     outcome = task.write_outcome(move)
     return f" | {outcome}\n" if outcome else "\n"
 
 
-def parse(task: Task, problem: Problem, text: str) -> tuple[Form, list[Claim]]:
+def parse(task: Puzzle, problem: Problem, text: str) -> tuple[Form, list[Claim]]:
     """The steps in any text, and the form that they are in. It never fails and takes linear time."""
     if claims := [
         Claim(_read(task.read_state, m[1]), m[2].strip(), _read(task.read_state, m[3]), m.span())
@@ -92,7 +92,7 @@ def parse(task: Task, problem: Problem, text: str) -> tuple[Form, list[Claim]]:
     return "compact", list(_parse_compact(task, problem, text))
 
 
-def _parse_compact(task: Task, problem: Problem, text: str) -> Iterator[Claim]:
+def _parse_compact(task: Puzzle, problem: Problem, text: str) -> Iterator[Claim]:
     here, pattern = problem.start, _compact_step(task.move_pattern)
     for line in ANY_LINE.finditer(text):
         if match := pattern.fullmatch(line[1].strip()):

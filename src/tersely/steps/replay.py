@@ -7,13 +7,13 @@ from typing import Any
 from tersely.errors import RuleError, quote
 from tersely.records import Problem, Step, Trace
 from tersely.steps.forms import Action, Claim, Form, parse, write
-from tersely.tasks import Task
+from tersely.tasks import Puzzle
 
 # A stand-in for tokens that is the same for every model, so a response has one step count.
 PIECE = re.compile(r"\w{1,6}|[^\w \r]| {2,8}")
 
 
-def replay(task: Task, problem: Problem, text: str) -> Trace:
+def replay(task: Puzzle, problem: Problem, text: str) -> Trace:
     form, claims = parse(task, problem, text)
     reached = {problem.start}
     writer: dict[Any, int | None] = {problem.start: None}  # the step that first led to each state
@@ -29,10 +29,12 @@ def replay(task: Task, problem: Problem, text: str) -> Trace:
             writer[here] = index
         if not fault:
             reached.add(here)
-    return Trace(steps, _shortest_chain(problem, steps), _stray_steps(task, problem, text, form, claims))
+    return Trace(
+        steps, _shortest_chain(task, problem, steps), _stray_steps(task, problem, text, form, claims)
+    )
 
 
-def _fault(task: Task, claim: Claim, reached: set) -> str | None:
+def _fault(task: Puzzle, claim: Claim, reached: set) -> str | None:
     if claim.state not in reached:
         return "it starts from a state that no valid step has reached"
     if not re.fullmatch(task.move_pattern, claim.move, re.IGNORECASE):
@@ -44,7 +46,7 @@ def _fault(task: Task, claim: Claim, reached: set) -> str | None:
     return None if after == claim.next_state else f"the next state should be {task.write_state(after)}"
 
 
-def _shortest_chain(problem: Problem, steps: list[Step]) -> list[int]:
+def _shortest_chain(task: Puzzle, problem: Problem, steps: list[Step]) -> list[int]:
     """The fewest valid steps that, in written order, lead from the start to the goal."""
     best: dict[Any, tuple] = {problem.start: (0, None, None)}  # length, last step, the chain before it
     for index, step in enumerate(steps):
@@ -52,14 +54,15 @@ def _shortest_chain(problem: Problem, steps: list[Step]) -> list[int]:
             before = best[step.state]
             if step.next_state not in best or before[0] + 1 < best[step.next_state][0]:
                 best[step.next_state] = (before[0] + 1, index, before)
-    path, link = [], best.get(problem.goal)
+    ends = [chain for state, chain in best.items() if task.solved(state, problem.goal)]
+    path, link = [], min(ends, key=lambda chain: chain[0], default=None)
     while link and link[0]:
         path.append(link[1])
         link = link[2]
     return path[::-1]
 
 
-def _stray_steps(task: Task, problem: Problem, text: str, form: Form, claims: list[Claim]) -> int:
+def _stray_steps(task: Puzzle, problem: Problem, text: str, form: Form, claims: list[Claim]) -> int:
     edges = [0, *(edge for claim in claims for edge in claim.span), len(text)]
     stray = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     if not stray:

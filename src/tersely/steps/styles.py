@@ -10,7 +10,7 @@ from pydantic import Field
 from tersely.config import Config
 from tersely.records import Problem
 from tersely.steps.forms import Action
-from tersely.tasks import Move, Task
+from tersely.tasks import Move, Puzzle
 
 StyleName = Literal["cot", "random", "restarts", "dfs", "best-first", "drill"]
 
@@ -30,7 +30,12 @@ class Style(Config):
         0, ge=0, le=1, description="the chance that a drill skips a last move that must miss"
     )
 
-    def explore(self, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
+    @property
+    def gives_up(self) -> bool:
+        """Whether a trace that misses the goal stops there, and is not just broken off."""
+        return self.tries > 1
+
+    def explore(self, task: Puzzle, problem: Problem, rng: random.Random) -> list[Action] | None:
         return STYLES[self.style](self, task, problem, rng)
 
 
@@ -38,11 +43,11 @@ def follow(state: Any, moves: list[Move]) -> list[Action]:
     return list(map(Action, [state, *(move.next_state for move in moves)], moves))
 
 
-def _cot(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+def _cot(style: Style, task: Puzzle, problem: Problem, rng: random.Random) -> list[Action]:
     return follow(problem.start, task.solve(problem, rng))
 
 
-def _random(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+def _random(style: Style, task: Puzzle, problem: Problem, rng: random.Random) -> list[Action]:
     """Random dead ends stitched between the segments of a solution."""
     solution = _cot(style, task, problem, rng)
     spare = max(0, round(rng.gauss(style.length, style.spread)) - len(solution))
@@ -60,7 +65,7 @@ def _random(style: Style, task: Task, problem: Problem, rng: random.Random) -> l
         for move in moves:
             onward = task.moves(move.next_state)
             new = move.next_state not in seen if onward else (state, move) not in tried
-            if new and problem.goal not in (move.next_state, *(after.next_state for after in onward)):
+            if new and not any(task.solved(each.next_state, problem.goal) for each in (move, *onward)):
                 return move
         return None
 
@@ -83,7 +88,7 @@ def _random(style: Style, task: Task, problem: Problem, rng: random.Random) -> l
     return actions
 
 
-def _restarts(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+def _restarts(style: Style, task: Puzzle, problem: Problem, rng: random.Random) -> list[Action]:
     """Random tries from the start, each ending on its best move, and then a solution if none was lucky.
 
     Unlike dead ends made to a length, these never avoid a good move, so the length is only a limit.
@@ -98,20 +103,22 @@ def _restarts(style: Style, task: Task, problem: Problem, rng: random.Random) ->
             last = len(walk) == len(solution) - 1
             walk.append(_nearest(task, problem, moves) if last else rng.choice(task.tempting_moves(here)))
         actions += follow(problem.start, walk)
-        if walk[-1].next_state == problem.goal:
+        if task.solved(walk[-1].next_state, problem.goal):
             return actions
     return actions + solution
 
 
-def _nearest(task: Task, problem: Problem, moves: Sequence[Move]) -> Move:
+def _nearest(task: Puzzle, problem: Problem, moves: Sequence[Move]) -> Move:
     return min(moves, key=lambda move: task.heuristic(move.next_state, problem.goal))
 
 
-def _ranked(task: Task, problem: Problem, state: Any, rng: random.Random) -> list[tuple[float, float, Move]]:
+def _ranked(
+    task: Puzzle, problem: Problem, state: Any, rng: random.Random
+) -> list[tuple[float, float, Move]]:
     return sorted((task.heuristic(m.next_state, problem.goal), rng.random(), m) for m in task.moves(state))
 
 
-def _depth_first(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
+def _depth_first(style: Style, task: Puzzle, problem: Problem, rng: random.Random) -> list[Action] | None:
     """Depth-first search that tries the most promising move first."""
     limit = (task.distance(problem.start, problem.goal) or 0) + DEPTH_SLACK
     depths = {problem.start: 0}
@@ -124,14 +131,14 @@ def _depth_first(style: Style, task: Task, problem: Problem, rng: random.Random)
             stack.pop()
             continue
         actions.append(Action(state, move))
-        if move.next_state == problem.goal:
+        if task.solved(move.next_state, problem.goal):
             return actions
         depths[move.next_state] = len(stack)
         stack.append((move.next_state, iter(_ranked(task, problem, move.next_state, rng))))
     return None
 
 
-def _best_first(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action] | None:
+def _best_first(style: Style, task: Puzzle, problem: Problem, rng: random.Random) -> list[Action] | None:
     """Always take the most promising untried move out of any state reached so far."""
     seen = {problem.start}
     actions: list[Action] = []
@@ -141,7 +148,7 @@ def _best_first(style: Style, task: Task, problem: Problem, rng: random.Random) 
         if move.next_state in seen:
             continue
         actions.append(Action(state, move))
-        if move.next_state == problem.goal:
+        if task.solved(move.next_state, problem.goal):
             return actions
         seen.add(move.next_state)
         for ranked in _ranked(task, problem, move.next_state, rng):
@@ -149,7 +156,7 @@ def _best_first(style: Style, task: Task, problem: Problem, rng: random.Random) 
     return None
 
 
-def _drill(style: Style, task: Task, problem: Problem, rng: random.Random) -> list[Action]:
+def _drill(style: Style, task: Puzzle, problem: Problem, rng: random.Random) -> list[Action]:
     """Tries that each slip once, until one reaches the goal. A near miss teaches a model to check."""
     depth = task.distance(problem.start, problem.goal) or 0
     # Most drills have no slip, but a heavy tail shows the model long responses too.
@@ -162,23 +169,23 @@ def _drill(style: Style, task: Task, problem: Problem, rng: random.Random) -> li
     for attempt in range(tries):
         slip = rng.randrange(max(1, depth - 1)) if attempt < slips else None
         actions += one_try(task, problem, rng, style.prune, slip)
-        if actions[-1].move.next_state == problem.goal:
+        if task.solved(actions[-1].move.next_state, problem.goal):
             break
     return actions
 
 
-def is_last(task: Task, state: Any) -> bool:
+def is_last(task: Puzzle, state: Any) -> bool:
     """Whether the game ends with the next move."""
     return not any(task.moves(move.next_state) for move in task.moves(state)[:1])
 
 
 def one_try(
-    task: Task, problem: Problem, rng: random.Random, prune: float = 0, slip: int | None = None
+    task: Puzzle, problem: Problem, rng: random.Random, prune: float = 0, slip: int | None = None
 ) -> list[Action]:
     """Play a good move wherever there is one, except at step `slip`; otherwise turn back or nearly miss."""
     actions: list[Action] = []
     state = problem.start
-    while state != problem.goal and (moves := task.moves(state)):
+    while not task.solved(state, problem.goal) and (moves := task.moves(state)):
         good = task.easy_moves(state, problem.goal)
         if good and len(actions) != slip:
             actions.append(Action(state, rng.choice(good)))
@@ -191,7 +198,7 @@ def one_try(
     return actions
 
 
-STYLES: dict[str, Callable[[Style, Task, Problem, random.Random], list[Action] | None]] = {
+STYLES: dict[str, Callable[[Style, Puzzle, Problem, random.Random], list[Action] | None]] = {
     "cot": _cot,
     "random": _random,
     "restarts": _restarts,

@@ -1,22 +1,25 @@
 """Decide whether a response solves its problem, and say why not."""
 
-from tersely.errors import RuleError, SolverLimit
+from tersely.errors import GraderError, RuleError, SolverLimit
 from tersely.records import Problem, Sample, Trace, Verdict
-from tersely.steps.answers import final_text, marked_answers, unmarked_answers
 from tersely.steps.replay import replay
-from tersely.tasks import Move, Task
+from tersely.tasks import Move, Puzzle, Question, Task
+from tersely.tasks.answers import final_text, marked_answers, unmarked_answers, with_think_tags
 
 CUT_OFF = {"length", "max_tokens", "max_output_tokens", "truncated"}
 
 
 def judge(task: Task, problem: Problem, response: str, finish_reason: str = "stop") -> Verdict:
-    """A marked answer decides if there is one, then the trace, then the final text."""
-    trace = replay(task, problem, response)
+    """A marked answer decides if there is one, then a puzzle's trace, then the final text."""
+    trace, tagged = read_trace(task, problem, response), with_think_tags(response)
     if finish_reason.lower() == "error":
         return Verdict("error", None, "the response was never produced", trace)
-    if finish_reason.lower() in CUT_OFF or response.rfind("<think>") > response.rfind("</think>"):
+    if finish_reason.lower() in CUT_OFF or tagged.rfind("<think>") > tagged.rfind("</think>"):
         return Verdict("truncated", None, "the response was cut off", trace)
-    final = final_text(response.replace("\r\n", "\n"))
+    final = final_text(tagged.replace("\r\n", "\n"))
+    if isinstance(task, Question):
+        return _judge_answer(task, problem, task.extract(final), trace)
+    assert isinstance(task, Puzzle)
     if readings := marked_answers(final):
         return _check(task, problem, readings, trace)
     fault = _trace_fault(task, problem, trace)
@@ -32,6 +35,22 @@ def judge(task: Task, problem: Problem, response: str, finish_reason: str = "sto
     return Verdict("wrong", None, fault or plain.reason, trace)
 
 
+def read_trace(task: Task, problem: Problem, response: str) -> Trace:
+    """Free text has no steps to replay. Each of its lines counts as one."""
+    if isinstance(task, Puzzle):
+        return replay(task, problem, response)
+    return Trace([], [], sum(bool(line.strip()) for line in response.split("\n")))
+
+
+def _judge_answer(task: Question, problem: Problem, answer: str, trace: Trace) -> Verdict:
+    if task.gold(problem) is None and not task.checkable:
+        return Verdict("ungraded", answer or None, "there is no gold answer", trace)
+    try:
+        return _check(task, problem, [answer], trace)
+    except GraderError as error:
+        return Verdict("error", answer, str(error), trace)
+
+
 def _check(task: Task, problem: Problem, readings: list[str], trace: Trace) -> Verdict:
     failures = []
     for answer in filter(None, dict.fromkeys(readings)):
@@ -40,17 +59,19 @@ def _check(task: Task, problem: Problem, readings: list[str], trace: Trace) -> V
         except RuleError as error:
             failures.append(Verdict("wrong", answer, str(error), trace))
         else:
-            return Verdict("correct", answer, "the answer reaches the goal", trace)
+            return Verdict("correct", answer, "the answer is right", trace)
     return failures[0] if failures else Verdict("no_answer", None, "the response gives no answer", trace)
 
 
-def _trace_fault(task: Task, problem: Problem, trace: Trace) -> str | None:
+def _trace_fault(task: Puzzle, problem: Problem, trace: Trace) -> str | None:
     if not trace.steps:
         return "the response has no steps"
     last = trace.steps[-1]
     if trace.path:
         return (
-            None if last.next_state == problem.goal else "the trace reaches the goal but does not stop there"
+            None
+            if task.solved(last.next_state, problem.goal)
+            else "the trace reaches the goal but does not stop there"
         )
     index: int | None = len(trace.steps) - 1
     blame = None
@@ -61,7 +82,7 @@ def _trace_fault(task: Task, problem: Problem, trace: Trace) -> str | None:
 
 def gap_to_optimal(task: Task, problem: Problem, verdict: Verdict) -> int | None:
     """How many steps longer y* is than a shortest solution, for a correct trace within the solver's reach."""
-    if verdict.status != "correct" or not verdict.trace.path:
+    if verdict.status != "correct" or not verdict.trace.path or not isinstance(task, Puzzle):
         return None
     try:
         optimal = task.distance(problem.start, problem.goal)
@@ -87,7 +108,7 @@ def grade_response(
         sample=sample,
         task=task.spec,
         problem=task.write_problem(problem),
-        answer=answer,
+        answer=answer or task.gold(problem),
         response=response,
         finish_reason=finish_reason,
         status=verdict.status,

@@ -3,11 +3,13 @@
 from tersely.config import read_spec, unknown
 from tersely.errors import InputError
 from tersely.strategies.base import Strategy
+from tersely.strategies.cap import Cap
+from tersely.strategies.concise import Concise
 from tersely.strategies.retry import Retry, Single
 
-__all__ = ["Single", "Strategy", "load_strategy"]
+__all__ = ["Cap", "Concise", "Single", "Strategy", "load_strategy"]
 
-STRATEGIES: dict[str, type[Strategy]] = {"single": Single, "retry": Retry}
+STRATEGIES: dict[str, type[Strategy]] = {"single": Single, "retry": Retry, "concise": Concise, "cap": Cap}
 
 
 def load_strategy(spec: str) -> Strategy:

@@ -10,8 +10,7 @@ from tersely.data.rows import Row
 from tersely.models.base import Model, Request
 from tersely.progress import progress
 from tersely.records import Decoding, Problem, Rollout, Sample
-from tersely.steps.replay import replay
-from tersely.steps.verdicts import grade_response
+from tersely.steps.verdicts import grade_response, read_trace
 from tersely.tasks import Task
 
 
@@ -48,7 +47,7 @@ class Strategy(Config):
     ) -> list[Sample]:
         """Answer and grade each row `samples` times. Steps and tokens include the discarded attempts."""
         wanted = [(row, index) for row in rows for index in range(samples)]
-        jobs = [Job(row.task, row.problem, derive_seed(seed, index)) for row, index in wanted]
+        jobs = [Job(row.task, row.task.blind(row.problem), derive_seed(seed, index)) for row, index in wanted]
         with progress(label or "sampling", len(jobs)) as advance:
             spent = self.attempts_at(model, jobs, decoding, advance)
         graded = []
@@ -64,7 +63,7 @@ class Strategy(Config):
                 tokens=sum(len(rollout.ids) for rollout in (*discarded, last)),
             )
             for rollout in discarded:
-                trace = replay(row.task, row.problem, rollout.text)
+                trace = read_trace(row.task, row.problem, rollout.text)
                 sample.steps += trace.length
                 sample.invalid_steps += trace.invalid_steps
                 sample.backtracks += trace.backtracks + 1

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from pydantic import Field
 
+from tersely.errors import InputError
 from tersely.models.base import Model
 from tersely.records import Decoding, Rollout
 from tersely.steps.verdicts import judge
@@ -28,6 +29,8 @@ class Retry(Strategy):
     def attempts_at(
         self, model: Model, jobs: Sequence[Job], decoding: Decoding, advance: Callable[[int], None]
     ) -> list[list[Rollout]]:
+        for task in {job.task for job in jobs if not job.task.checkable}:
+            raise InputError(f"retry needs rules that check an answer, and {task.name} has none; use single")
         spent: list[list[Rollout]] = [[] for _ in jobs]
         unsolved = list(range(len(jobs)))
         for attempt in range(self.attempts):

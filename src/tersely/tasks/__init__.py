@@ -1,17 +1,23 @@
-"""Planning tasks, named by a spec such as `n-puzzle:size=4,max_depth=20`."""
+"""Tasks, named by a spec such as `n-puzzle:size=4,max_depth=20`, `gym:leg_counting` or `file.py:Name`."""
 
 from functools import lru_cache
 from typing import Any
 
+from tersely import plugins
 from tersely.config import read_spec, unknown
 from tersely.errors import InputError
-from tersely.tasks.base import Move, Split, Task
+from tersely.tasks.base import Split, Task
+from tersely.tasks.blocksworld import Blocksworld
 from tersely.tasks.game_of_x import GameOfX
+from tersely.tasks.gym import Gym
+from tersely.tasks.maths import Math
 from tersely.tasks.n_puzzle import NPuzzle
+from tersely.tasks.puzzle import Move, Puzzle
+from tersely.tasks.question import Choice, Exact, Question
 from tersely.tasks.splits import draw_problems
 from tersely.tasks.word_ladder import WordLadder
 
-__all__ = ["Move", "Split", "Task", "build_task", "draw_problems", "load_task"]
+__all__ = ["Move", "Puzzle", "Question", "Split", "Task", "build_task", "draw_problems", "load_task"]
 
 TASKS: dict[str, tuple[type[Task], dict[str, Any]]] = {
     "game-of-x": (GameOfX, {}),
@@ -19,18 +25,37 @@ TASKS: dict[str, tuple[type[Task], dict[str, Any]]] = {
     "countdown": (GameOfX, {"high": 99, "target_low": 10, "fractions": False, "negatives": False}),
     "n-puzzle": (NPuzzle, {}),
     "word-ladder": (WordLadder, {}),
+    "blocksworld": (Blocksworld, {}),
+    "math": (Math, {}),
+    "exact": (Exact, {}),
+    "choice": (Choice, {}),
 }
 
 
-def build_task(table: dict[str, Any]) -> Task:
+def build_task(table: dict[str, Any], *, trusted: bool = False) -> Task:
+    """`trusted` says that the user wrote the name. Only then is a Python file run."""
     settings = dict(table)
     name = str(settings.pop("name", ""))
+    if name.startswith("gym:"):
+        return Gym.named(name.removeprefix("gym:"), settings)
+    if plugins.ADDRESS.fullmatch(name):
+        return _own(name, trusted).read(settings, f"task {name}")
     if name not in TASKS:
-        raise InputError(unknown("task", name, TASKS))
+        raise InputError(unknown("task", name, [*TASKS, "gym:NAME", "file.py:Name"]))
     kind, preset = TASKS[name]
     return kind.read(preset | settings, f"task {name}")
 
 
 @lru_cache(maxsize=64)
-def load_task(spec: str) -> Task:
-    return build_task(read_spec(spec))
+def load_task(spec: str, *, trusted: bool = False) -> Task:
+    return build_task(read_spec(spec), trusted=trusted)
+
+
+def _own(address: str, trusted: bool) -> type[Task]:
+    if not trusted:
+        raise InputError(f"the task {address} is Python code; if you trust it, name it yourself with --task")
+    kind = plugins.load(address)
+    if not (isinstance(kind, type) and issubclass(kind, Task)) or kind.__abstractmethods__:
+        raise InputError(f"{address} is not a task; make it a subclass of tersely.tasks.Question or Puzzle")
+    kind.origin, kind.name = plugins.resolve(address), vars(kind).get("name", kind.__name__)
+    return kind

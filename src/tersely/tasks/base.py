@@ -1,194 +1,80 @@
-"""What a planning task provides, and everything that follows from that."""
+"""What every task provides, whether it is a puzzle or a kind of question."""
 
 import hashlib
 import random
-import re
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
-from functools import lru_cache
-from typing import ClassVar, Generic, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote as escape
 
 from tersely.config import Config
-from tersely.errors import InputError, RuleError, SolverLimit, quote
-from tersely.records import Problem, State
+from tersely.records import Problem
 
 Split = Literal["train", "validation", "test"]
 
-MAX_PROBLEM_CHARACTERS = 2_000
-ARROW = re.compile("->|→|=>")
 
-
-class Move(NamedTuple, Generic[State]):
-    text: str
-    next_state: State
-
-
-class Task(Config, Generic[State]):
-    """A puzzle's rules and solver. Its fields are its settings."""
+class Task(Config):
+    """Its fields are its settings."""
 
     name: ClassVar[str]
-    example: ClassVar[str]
-    move_pattern: ClassVar[str]  # a regular expression for the text of a move, legal or not
-    choice_end: ClassVar[str] = "\n"  # from this character on, a move is dictated by the rules
+    origin: ClassVar[str | None] = None  # `file.py:Name`, for a user's own
+    unit: ClassVar[Literal["steps", "tokens"]] = "tokens"  # what length is counted in
+    checkable: ClassVar[bool] = False  # whether `check` works without a gold answer
 
     @abstractmethod
     def instructions(self) -> str:
         """The rules, for a model that reads English."""
 
     @abstractmethod
-    def vocabulary(self) -> list[str]:
-        """The words that a scratch model should have as single tokens."""
+    def read_problem(self, text: str, answer: str | None = None) -> Problem:
+        """Raise InputError unless the text and its gold answer make a problem."""
 
     @abstractmethod
-    def read_state(self, text: str) -> State:
-        """Parse a state, or raise RuleError."""
+    def write_problem(self, problem: Problem) -> str: ...
 
     @abstractmethod
-    def write_state(self, state: State) -> str: ...
-
-    @abstractmethod
-    def validate_problem(self, problem: Problem[State]) -> None:
-        """Raise RuleError unless the two states make a well-formed problem."""
-
-    @abstractmethod
-    def moves(self, state: State) -> Sequence[Move[State]]:
-        """The moves that the solver and explorers consider, in a fixed order."""
-
-    @abstractmethod
-    def apply(self, state: State, move: str) -> State:
-        """The state after a move that matches `move_pattern`, or raise RuleError."""
-
-    @abstractmethod
-    def distance(self, state: State, goal: State) -> int | None:
-        """The fewest moves to the goal, or None if there is no way. May raise SolverLimit."""
-
-    @abstractmethod
-    def heuristic(self, state: State, goal: State) -> float:
-        """A cheap guess at how far the goal is."""
-
-    @abstractmethod
-    def draw(self, rng: random.Random) -> Problem[State] | None:
+    def draw(self, rng: random.Random) -> Problem | None:
         """Try once to make a solvable problem of this setting."""
 
     @abstractmethod
-    def check(self, problem: Problem[State], answer: str) -> None:
+    def check(self, problem: Problem, answer: str) -> None:
         """Raise RuleError unless the plain answer solves the problem."""
 
-    @abstractmethod
-    def plain_answer(self, problem: Problem[State], path: Sequence[Move[State]]) -> str: ...
-
-    def canonical(self, problem: Problem[State]) -> str:
-        """Text that is equal for problems that are the same puzzle."""
-        return self.write_problem(problem)
-
-    def outside(self, problem: Problem[State]) -> str | None:
-        """How the problem differs from those that `draw` makes, if it plainly does."""
+    def gold(self, problem: Problem) -> str | None:
         return None
 
-    def solvable(self, problem: Problem[State]) -> bool:
-        return self.distance(problem.start, problem.goal) is not None
+    def blind(self, problem: Problem) -> Problem:
+        """The problem without its gold answer."""
+        return problem
 
-    def choice(self, move: str) -> str:
-        """The part of a move's text that a player chooses."""
-        return move.partition(self.choice_end)[0]
+    def canonical(self, problem: Problem) -> str:
+        """Text that is equal for problems that are the same."""
+        return self.write_problem(problem)
 
-    def write_outcome(self, move: Move[State]) -> str:
-        """What the compact form writes after a move."""
-        return self.write_state(move.next_state)
-
-    def read_outcome(self, move: str, outcome: str) -> State:
-        return self.read_state(outcome)
-
-    @property
-    def spec(self) -> str:
-        """The text that `load_task` turns back into this task."""
-        settings = ",".join(
-            f"{key}={escape(str(value).lower() if isinstance(value, bool) else str(value), safe='/ :')}"
-            for key, value in self.model_dump(exclude_defaults=True).items()
-        )
-        return f"{self.name}:{settings}" if settings else self.name
-
-    def write_problem(self, problem: Problem[State]) -> str:
-        return f"{self.write_state(problem.start)} -> {self.write_state(problem.goal)}"
+    def outside(self, problem: Problem) -> str | None:
+        """How the problem differs from those that `draw` makes, if it plainly does."""
+        return None
 
     def relaxed(self) -> Self:
         """The task without its optional restrictions."""
         return self
 
-    def read_problem(self, text: str) -> Problem[State]:
-        """Parse `start -> goal`, refusing a problem that is malformed or known to be unsolvable."""
-        try:
-            if len(text) > MAX_PROBLEM_CHARACTERS:
-                raise RuleError(f"it is over {MAX_PROBLEM_CHARACTERS:,} characters long")
-            sides = ARROW.split(text)
-            if len(sides) != 2:
-                raise RuleError("it needs one '->' between the start and the goal")
-            problem = Problem(self.read_state(sides[0]), self.read_state(sides[1]))
-            self.validate_problem(problem)
-            if problem.start == problem.goal:
-                raise RuleError("the start is already the goal")
-        except RuleError as error:
-            raise InputError(
-                f"{quote(text)} is not a {self.name} problem: {error}. Write it like {self.example!r}"
-            ) from None
-        try:
-            if not self.solvable(problem):
-                raise InputError(f"{quote(text)} is unsolvable under the rules of {self.spec}")
-        except SolverLimit:
-            pass  # too large to decide, and an answer can still be checked
-        return problem
+    @property
+    def spec(self) -> str:
+        """The text that `load_task` turns back into this task."""
+        return write_spec(self.origin or self.name, self.model_dump(exclude_defaults=True))
 
-    def bulk(self, state: State) -> float:
-        """How unwieldy a state is. The solver prefers solutions that keep this low."""
-        return 0
-
-    def good_moves(self, state: State, goal: State) -> Sequence[Move[State]]:
-        """Every move that starts a shortest solution."""
-        return _good_moves(self, state, goal)[0]
-
-    def easy_moves(self, state: State, goal: State) -> Sequence[Move[State]]:
-        """The least bulky third of the good moves. A small model learns these far sooner than all of them."""
-        return _good_moves(self, state, goal)[1]
-
-    def tempting_moves(self, state: State) -> Sequence[Move[State]]:
-        """The least bulky third of all moves. They look like the solver's, but know nothing of the goal."""
-        return _tempting_moves(self, state)
-
-    def solve(self, problem: Problem[State], rng: random.Random) -> list[Move[State]]:
-        """One of the shortest solutions; empty if there is none."""
-        path, state = [], problem.start
-        while moves := self.easy_moves(state, problem.goal):
-            path.append(rng.choice(moves))
-            state = path[-1].next_state
-        return path
-
-    def problem_id(self, problem: Problem[State]) -> str:
+    def problem_id(self, problem: Problem) -> str:
         return hashlib.sha256(f"{self.name} {self.canonical(problem)}".encode()).hexdigest()[:16]
 
-    def split(self, problem: Problem[State]) -> Split:
+    def split(self, problem: Problem) -> Split:
         """Decided by content alone, so no seed or setting can move a problem into training."""
         bucket = int(self.problem_id(problem), 16) % 10
         return "test" if bucket == 0 else "validation" if bucket == 1 else "train"
 
 
-@lru_cache(maxsize=2**18)
-def _good_moves(task: Task, state: Hashable, goal: Hashable) -> tuple[list[Move], list[Move]]:
-    distance = task.distance(state, goal)
-    good = (
-        [m for m in task.moves(state) if task.distance(m.next_state, goal) == distance - 1]
-        if distance
-        else []
+def write_spec(name: str, settings: dict[str, Any]) -> str:
+    pairs = ",".join(
+        f"{key}={escape(str(value).lower() if isinstance(value, bool) else str(value), safe='/ :')}"
+        for key, value in settings.items()
     )
-    return good, _least_bulky(task, good)
-
-
-@lru_cache(maxsize=2**15)
-def _tempting_moves(task: Task, state: Hashable) -> list[Move]:
-    return _least_bulky(task, task.moves(state))
-
-
-def _least_bulky(task: Task, moves: Sequence[Move]) -> list[Move]:
-    bulks = [task.bulk(move.next_state) for move in moves]
-    lowest = sorted(bulks)[: max(1, len(moves) // 3)]
-    return [move for move, bulk in zip(moves, bulks, strict=True) if bulk <= lowest[-1]]
+    return f"{name}:{pairs}" if pairs else name

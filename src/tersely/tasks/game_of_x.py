@@ -13,8 +13,8 @@ from pydantic import Field, model_validator
 
 from tersely.errors import RuleError, SolverLimit, quote
 from tersely.records import Problem
-from tersely.tasks.base import Move, Task
 from tersely.tasks.expressions import OPERATORS, postfix
+from tersely.tasks.puzzle import Move, Puzzle
 
 Number = int | Fraction
 Numbers = tuple[Number, ...]  # sorted
@@ -34,7 +34,7 @@ class Rules(NamedTuple):
     ceiling: int | None
 
 
-class GameOfX(Task[Numbers]):
+class GameOfX(Puzzle[Numbers]):
     name = "game-of-x"
     example = "4 9 10 13 -> 24"
     move_pattern = MOVE.pattern.replace("(?:", "(").replace("(", "(?:")

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from tersely.errors import RuleError, SolverLimit, quote
 from tersely.records import Problem
-from tersely.tasks.base import Move, Task
+from tersely.tasks.puzzle import Move, Puzzle
 
 Board = bytes  # row by row
 
@@ -23,7 +23,7 @@ DIRECTIONS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 SPELLINGS = {spelling: name for name in DIRECTIONS for spelling in (name, name[0])}
 
 
-class NPuzzle(Task[Board]):
+class NPuzzle(Puzzle[Board]):
     name = "n-puzzle"
     example = "3 1 2 6 4 5 7 0 8 -> 0 1 2 3 4 5 6 7 8"
     move_pattern = "up|down|left|right"
@@ -31,6 +31,7 @@ class NPuzzle(Task[Board]):
     size: int = Field(3, ge=2, le=MAX_SIZE)
     min_depth: int = Field(4, ge=1)
     max_depth: int = Field(12, le=80)
+    scramble: int = Field(0, ge=0, le=10_000)
 
     @model_validator(mode="after")
     def _depths(self) -> Self:
@@ -94,6 +95,11 @@ class NPuzzle(Task[Board]):
 
     def draw(self, rng: random.Random) -> Problem[Board] | None:
         goal = bytes(range(self.size**2))
+        if self.scramble:
+            board = goal
+            for _ in range(rng.randint(self.scramble * 4 // 5, self.scramble * 6 // 5)):
+                board = rng.choice(self.moves(board)).next_state
+            return None if board == goal else Problem(board, goal)
         depth = rng.randint(self.min_depth, self.max_depth)
         layers = _perimeter(goal)[1]
         # Trying again at the same depth keeps the depths uniform.

@@ -14,17 +14,18 @@ from spellchecker import SpellChecker
 
 from tersely.errors import InputError, RuleError, quote
 from tersely.records import Problem
-from tersely.tasks.base import Move, Task
+from tersely.tasks.puzzle import Move, Puzzle
 
 MAX_LETTERS = 30
 
 
-class WordLadder(Task[str]):
+class WordLadder(Puzzle[str]):
     name = "word-ladder"
     example = "cold -> warm"
     move_pattern = r"letter +[0-9]{1,2} +to +[^\W\d_]"
 
     letters: int = Field(4, ge=2, le=MAX_LETTERS)
+    max_letters: int | None = Field(None, ge=2, le=MAX_LETTERS)
     min_depth: int = Field(2, ge=1)
     max_depth: int = 6
     common: int = Field(1500, ge=2)
@@ -42,14 +43,20 @@ class WordLadder(Task[str]):
     def _depths(self) -> Self:
         if self.min_depth > self.max_depth:
             raise ValueError("min_depth must be at most max_depth")
+        if not self.lengths:
+            raise ValueError("letters must be at most max_letters")
         return self
+
+    @property
+    def lengths(self) -> range:
+        return range(self.letters, (self.max_letters or self.letters) + 1)
 
     def instructions(self) -> str:
         return "Change one letter at a time to turn the first word into the second. Every word must be real."
 
     def vocabulary(self) -> list[str]:
-        alphabet = sorted(set("".join(_graph(self.words, self.letters))))
-        return ["letter", "to", *map(str, range(1, self.letters + 1)), *alphabet]
+        alphabet = sorted({letter for n in self.lengths for letter in "".join(_graph(self.words, n))})
+        return ["letter", "to", *map(str, range(1, self.lengths.stop)), *alphabet]
 
     def read_state(self, text: str) -> str:
         word = text.strip().lower()
@@ -70,7 +77,8 @@ class WordLadder(Task[str]):
             raise RuleError("the two words differ in length")
 
     def outside(self, problem: Problem[str]) -> str | None:
-        return None if len(problem.start) == self.letters else f"words of {self.letters} letters"
+        most = f" to {self.max_letters}" if self.max_letters else ""
+        return None if len(problem.start) in self.lengths else f"words of {self.letters}{most} letters"
 
     def moves(self, state: str) -> Sequence[Move[str]]:
         return _graph(self.words, len(state))[state]
@@ -98,7 +106,9 @@ class WordLadder(Task[str]):
         return " ".join(sorted((problem.start, problem.goal)))
 
     def draw(self, rng: random.Random) -> Problem[str] | None:
-        ends = _commonest(self.words, self.letters, self.common)
+        ends = _commonest(
+            self.words, rng.choice(self.lengths) if self.max_letters else self.letters, self.common
+        )
         depth = rng.randint(self.min_depth, self.max_depth)
         # Trying again at the same depth keeps the depths uniform.
         for goal in rng.sample(ends, min(20, len(ends))):

@@ -1,13 +1,14 @@
-"""The update loop that every stage shares, with its checkpoints."""
+"""The update loop that every stage shares, with its checkpoints and its checks on validation."""
 
 import pickle
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -19,6 +20,9 @@ from tersely.progress import note, progress
 from tersely.records import Metrics
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import Stage
+from tersely.training.selection import Check, choose, due, trades_accuracy
+from tersely.training.sharding import synchronise
+from tersely.training.trackers import Log
 
 CHECKPOINT_SECONDS = 20.0
 CHECKPOINT_SHARE = 0.05  # of the running time, at most, goes on writing checkpoints
@@ -26,14 +30,16 @@ LOGGED_ROWS = 200  # a longer stage logs means over several updates
 TOTALS = ("supervised_tokens", "sampled_tokens", "seconds")
 
 
-class Learner(Protocol):
+class Learner:
     updates: int
+    critic: torch.nn.Module | None = None  # trained beside the model, and thrown away at the stage's end
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
         """Add the gradients of each of an update's optimizer steps in turn, and yield its metrics.
 
         They may depend only on the weights and `update`. That is why a checkpoint needs no random state.
         """
+        raise NotImplementedError
 
 
 @dataclass
@@ -41,8 +47,9 @@ class History:
     done: int = 0
     rows: list[dict[str, Any]] = field(default_factory=list)
     pending: list[dict[str, float]] = field(default_factory=list)
+    checks: list[tuple] = field(default_factory=list)  # each a Check's fields
 
-    def log(self, stage: str) -> None:
+    def log(self, stage: str) -> dict[str, Any]:
         columns = defaultdict(list)
         for metrics in self.pending:
             for key, value in metrics.items():
@@ -51,49 +58,121 @@ class History:
         row = Metrics.model_validate({"stage": stage, "update": self.done, **merged})
         self.rows.append(row.model_dump(exclude_none=True))
         self.pending = []
+        return self.rows[-1]
 
     def status(self) -> str:
         latest = self.rows[-1] if self.rows else {}
-        return "  ".join(f"{key} {latest[key]:.3f}" for key in ("accuracy", "steps", "loss") if key in latest)
+        keys = ("accuracy", "steps" if "steps" in latest else "tokens", "loss")
+        return "  ".join(f"{key} {latest[key]:.3f}" for key in keys if key in latest)
 
 
-def checkpoint_path(run: Run, name: str) -> Path:
-    return run.path / "checkpoints" / f"{name}.pt"
+def remove_checkpoints(run: Run, name: str) -> None:
+    for path in (run.path / "checkpoints").glob(f"{name}.*pt"):
+        path.unlink()
 
 
-def fit(run: Run, name: str, stage: Stage, model: LocalModel, learner: Learner, set_up: float) -> None:
-    """Train `model`, going on from the stage's checkpoint if it has one. `set_up` is in seconds."""
-    updater, path = Updater(model, stage, learner.updates), checkpoint_path(run, name)
-    history = _restore(path, model, updater) if path.exists() else History()
-    if history.done:
-        note(f"{name}: resuming at update {history.done:,}")
-    stride = -(-learner.updates // LOGGED_ROWS)
-    next_save = time.monotonic() + CHECKPOINT_SECONDS
-    with progress(name, learner.updates, history.done) as advance:
-        for update in range(history.done, learner.updates):
-            began = time.monotonic() - (0 if update else set_up)
-            for metrics in learner.accumulate(update):
-                updater.apply(update)
-                history.pending.append(metrics)
-            history.done += 1
-            history.pending.append({"seconds": time.monotonic() - began})
-            if history.done % stride == 0 or history.done == learner.updates:
-                history.log(name)
-            advance(1, history.status())
-            if (now := time.monotonic()) >= next_save:
-                state = {"weights": model.network.state_dict(), "optimizers": updater.state()}
-                with atomic(path) as partial, partial.open("wb") as stream:
-                    torch.save({**state, "history": asdict(history)}, stream)
-                run.write_metrics(name, history.rows)
-                next_save = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
-    run.write_metrics(name, history.rows)
+@dataclass
+class Fit:
+    """Trains one stage's model, going on from its checkpoint if it has one."""
 
+    run: Run
+    name: str
+    stage: Stage
+    model: LocalModel
+    learner: Learner
+    validate: Callable[[int], Check]  # the model as it stands after that many updates
+    log: Log
 
-def _restore(path: Path, model: LocalModel, updater: Updater) -> History:
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        model.network.load_state_dict(saved["weights"])
-        updater.restore(saved["optimizers"])
-        return History(**saved["history"])
-    except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError):
-        raise InputError(f"the checkpoint {path} is damaged; delete it to redo that stage") from None
+    def __call__(self, set_up: float) -> int:
+        """Leaves the model in its chosen state, and returns that state's update. `set_up` is in seconds."""
+        learner, world, history = self.learner, self.model.world, History()
+        updater = Updater(self.model, self.stage, learner.updates, learner.critic)
+        if self._path().exists():
+            with self._restoring(self._path()) as saved:
+                updater.restore(saved["optimizers"])
+                history = History(**saved["history"])
+            note(f"{self.name}: resuming at update {history.done:,}")
+        elif self._check(history):
+            self._record(history, set_up)
+            set_up = 0
+        stride, next_save = -(-learner.updates // LOGGED_ROWS), time.monotonic() + CHECKPOINT_SECONDS
+        with progress(self.name, learner.updates, history.done) as advance:
+            while history.done < learner.updates and not self._trades_accuracy(history):
+                began = time.monotonic() - (0 if history.done else set_up)
+                for metrics in learner.accumulate(history.done):
+                    updater.apply(history.done)
+                    history.pending.append(metrics)
+                history.done += 1
+                if self._check(history) or history.done % stride == 0 or history.done == learner.updates:
+                    self._record(history, time.monotonic() - began)
+                else:
+                    history.pending.append({"seconds": time.monotonic() - began})
+                advance(1, history.status())
+                if world.gather((now := time.monotonic()) >= next_save)[0]:
+                    self._save(self._path(), optimizers=updater.state(), history=asdict(history))
+                    world.lead(lambda: self.run.write_metrics(self.name, history.rows))
+                    next_save = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+        world.lead(lambda: self.run.write_metrics(self.name, history.rows))
+        return self._hand_back(history)
+
+    def _record(self, history: History, seconds: float) -> None:
+        history.pending.append({"seconds": seconds})
+        self.log(history.log(self.name))
+
+    def _check(self, history: History) -> bool:
+        if not due(history.done, self.learner.updates, self.stage.checks or 0):
+            return False
+        check = self.validate(history.done)
+        self._save(self._path(history.done))
+        history.checks.append(tuple(check))
+        history.pending.append({"validation_accuracy": check.accuracy, "validation_length": check.length})
+        note(f"{self.name} at {check.update:,}: validation {check.accuracy:.1%}, length {check.length:.1f}")
+        return True
+
+    def _trades_accuracy(self, history: History) -> bool:
+        if traded := trades_accuracy([Check(*each) for each in history.checks], self.stage.tolerance):
+            note(f"{self.name}: stopping, as accuracy is being traded away; lower the learning rate or alpha")
+        return traded
+
+    def _hand_back(self, history: History) -> int:
+        if not history.checks:
+            return history.done
+        chosen = choose([Check(*each) for each in history.checks], self.stage.tolerance).update
+        with self._restoring(self._path(chosen)):
+            kept = (
+                f"the model of update {chosen:,}"
+                if chosen
+                else "the starting model, as nothing later did better"
+            )
+            note(f"{self.name}: keeping {kept}")
+        return chosen
+
+    def _path(self, check: int | None = None) -> Path:
+        return (
+            self.run.path
+            / "checkpoints"
+            / (f"{self.name}.pt" if check is None else f"{self.name}.{check}.pt")
+        )
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        weights = dict(self.model.network.named_parameters())
+        weights |= self.learner.critic.named_parameters("critic") if self.learner.critic else ()
+        return {name: weight.detach() for name, weight in weights.items() if weight.requires_grad}
+
+    def _save(self, path: Path, **state: Any) -> None:
+        if self.model.world.leads:
+            with atomic(path) as partial, partial.open("wb") as stream:
+                torch.save({"weights": self._weights(), **state}, stream)
+
+    @contextmanager
+    def _restoring(self, path: Path) -> Iterator[dict[str, Any]]:
+        try:
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+            for name, weight in self._weights().items():
+                weight.copy_(saved["weights"][name])
+            synchronise(self.model, from_policy=False)
+            yield saved
+        except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError):
+            raise InputError(
+                f"the checkpoint {path} is damaged; delete {self._path()} to redo that stage"
+            ) from None

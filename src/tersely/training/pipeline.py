@@ -2,130 +2,173 @@
 
 import random
 import time
-from collections.abc import Sequence
+from pathlib import Path
 
-from tersely.analysis.metrics import compare, summarise
 from tersely.data.atomic import atomic
-from tersely.data.rows import Row
 from tersely.data.runs import Run
+from tersely.models.adapters import add_adapters
 from tersely.models.base import Card
 from tersely.models.local import LocalModel
 from tersely.models.scratch import scratch_network, scratch_tokenizer
+from tersely.models.vllm import VllmSampler, vllm_python
+from tersely.models.world import World
 from tersely.progress import note
-from tersely.records import Sample, StageCost, Summary
-from tersely.strategies import Single
-from tersely.tasks import Split, Task
+from tersely.records import Preflight, StageCost, Summary
+from tersely.tasks import Puzzle, Task
+from tersely.training.course import Course, require_enough
+from tersely.training.dpo import DpoLearner
+from tersely.training.evaluation import Examiner
 from tersely.training.heap import recycling
-from tersely.training.loop import TOTALS, Learner, checkpoint_path, fit
-from tersely.training.problems import Splits
-from tersely.training.recipe import Recipe, SftStage
+from tersely.training.loop import TOTALS, Fit, Learner, remove_checkpoints
+from tersely.training.preflight import announce, preflight
+from tersely.training.problems import Material
+from tersely.training.recipe import BASE, DpoStage, Recipe, RlStage, SamplingStage, SftStage, Stage, StarStage
 from tersely.training.rl import RlLearner
-from tersely.training.sft import Course, SftLearner, require_enough
+from tersely.training.sft import SftLearner
+from tersely.training.sharding import shard
+from tersely.training.star import StarLearner
+from tersely.training.trackers import Log, tracking
 
 PREFLIGHT_TRACES = 50
 
 
 class Pipeline:
-    def __init__(self, recipe: Recipe, task: Task, splits: Splits) -> None:
-        """Everything that can refuse the recipe happens here, before a folder is made."""
-        self.recipe, self.task, self.splits = recipe, task, splits
-        model = self._base_model()
-        self.stages = {
-            name: stage
-            for name, stage in recipe.stages.items()
-            if model.card.scratch or not stage.scratch_only
-        }
-        course, problems = Course(model, task, splits["train"], ""), splits["train"][:PREFLIGHT_TRACES]
+    def __init__(
+        self, recipe: Recipe, task: Task, material: Material, run: Run, world: World, trust_remote_code: bool
+    ) -> None:
+        """Everything that can refuse the recipe happens here, before the run's folder is made."""
+        self.recipe, self.task, self.material, self.folder, self.world = recipe, task, material, run, world
+        self.trust_remote_code, self.examiner = trust_remote_code, Examiner(recipe, task, material.splits)
+        self.states: dict[str | None, str] = {}  # for a stage trained just now, the state that it handed back
+        self.plan: Preflight | None = run.preflight()
+        if recipe.sampler == "vllm":
+            vllm_python()
+        model = self._load(None, trainable=False)
+        self.prompt_tokens = max(
+            len(ids)
+            for problems in material.splits.values()
+            for ids in model.encode_prompts([model.card.write_prompt(task, p) for p in problems])
+        )
+        if recipe.preflight:
+            self.plan = self.plan or preflight(model, recipe, task, material.splits)
+            announce(self.plan)
+            model.card = model.card.model_copy(update={"max_tokens": self.plan.max_tokens})
+        self.stages = {n: s for n, s in recipe.stages.items() if model.card.scratch or not s.scratch_only}
+        problems = material.splits["train"][:PREFLIGHT_TRACES]
         for name, stage in self.stages.items():
-            if isinstance(stage, SftStage):
-                require_enough(
-                    name, len(course.demonstrate(stage, problems, random.Random(0))), len(problems)
-                )
+            if isinstance(stage, SftStage) and not stage.file:
+                made = self._course(name, model).demonstrate(stage, problems, random.Random(0))
+                require_enough(name, len(made), len(problems), quietly=True)
 
-    def _base_model(self) -> LocalModel:
+    def run(self) -> Summary:
+        run, world = self.folder, self.world
+        if self.plan and world.leads:
+            run.write_preflight(self.plan)
+        with tracking(self.recipe.log if world.leads else [], run) as log:
+            for number, name in enumerate(self.stages, 1):
+                if not world.lead(run.model_path(name).exists):
+                    note(f"stage {number} of {len(self.stages)}: {name}")
+                    with recycling():
+                        self._train(name, log)
+                if world.leads:
+                    remove_checkpoints(run, name)
+        # The final model is the last one that is not a matched baseline.
+        evaluated = [name for name, stage in self.stages.items() if stage.evaluate]
+        names = sorted(evaluated, key=lambda name: not getattr(self.stages[name], "match", None))
+        summary = self.examiner.test(run, names, self._for_testing)
+        return summary.model_copy(update={"stages": list(map(self._cost, self.stages))})
+
+    def _open(self, source: str | Path, trainable: bool) -> LocalModel:
+        model = LocalModel.load(source, trainable=trainable, trust_remote_code=self.trust_remote_code)
+        model.world = self.world
+        return model
+
+    def _load(self, stage: str | None, *, trainable: bool) -> LocalModel:
+        """The model that a stage made, or with None the one that the recipe starts from."""
         recipe = self.recipe
+        if stage:
+            return self._open(self.folder.model_path(stage), trainable)
         if recipe.model is None:
+            assert isinstance(self.task, Puzzle)
             tokenizer = scratch_tokenizer(self.task)
             network = scratch_network(recipe.scratch, tokenizer, recipe.seed)
             model = LocalModel(network, tokenizer, Card(scratch=True, prompt="bare"))
+            model.world = self.world
         else:
-            model = LocalModel.load(recipe.model, trainable=True)
-        trained = {"task": self.task.spec, "form": recipe.form, "max_tokens": recipe.max_tokens}
-        model.card = model.card.model_copy(update=trained)
+            model = self._open(recipe.model, trainable)
+        trained = {
+            "task": self.task.spec,
+            "form": recipe.form,
+            "max_tokens": (self.plan or recipe).max_tokens,
+        }
+        model.card = model.card.model_copy(update={k: v for k, v in trained.items() if v != "auto"})
         return model
 
-    def run(self, run: Run) -> Summary:
-        for number, name in enumerate(self.stages, 1):
-            if not run.model_path(name).exists():
-                note(f"stage {number} of {len(self.stages)}: {name}")
-                with recycling():
-                    self._train(run, name)
-            checkpoint_path(run, name).unlink(missing_ok=True)
-        return self._test(run)
+    def _for_testing(self, name: str) -> LocalModel:
+        model = self._load(name if name in self.stages else None, trainable=False)
+        if name not in self.stages:
+            self.examiner.choose_temperature(model, BASE, BASE)
+        return model
 
-    def _train(self, run: Run, name: str) -> None:
-        stage, began = self.stages[name], time.monotonic()
+    def _train(self, name: str, log: Log) -> None:
+        stage, began, examiner = self.stages[name], time.monotonic(), self.examiner
         start = stage.start
         while start is not None and start not in self.stages:
             start = self.recipe.stages[start].start
-        model = LocalModel.load(run.model_path(start), trainable=True) if start else self._base_model()
-        course = Course(model, self.task, self.splits["train"], f"{self.recipe.seed} {name}")
-        learner: Learner
-        if isinstance(stage, SftStage):
-            matched = sum(_cost(run, other).supervised_tokens for other in stage.match)
-            learner = SftLearner(name, stage, course, matched)
-        else:
-            learner = RlLearner(stage, course)
-        fit(run, name, stage, model, learner, time.monotonic() - began)
-        signal = [row["signal"] for row in run.metrics() if row["stage"] == name and "signal" in row]
+        model, first = self._prepare(start, stage), self.states.get(start, start or BASE)
+        if isinstance(stage, RlStage) and stage.target_tokens:
+            model.card, first = model.card.model_copy(update={"suffix": stage.request}), f"{name} at 0"
+
+        def state(update: int) -> str:
+            return f"{name} at {update}" if update else first
+
+        learner = self._learner(name, stage, self._course(name, model))
+        fit = Fit(self.folder, name, stage, model, learner, lambda n: examiner.check(model, state(n), n), log)
+        self.states[name] = state(fit(time.monotonic() - began))
+        signal = [row["signal"] for row in self.folder.metrics() if row["stage"] == name and "signal" in row]
         if signal and not any(signal):
-            note(f"{name}: RL had no signal, as each problem's responses scored alike; try other problems")
+            note(f"{name}: there was no signal, as each problem's responses scored alike; try other problems")
         if stage.evaluate:
-            self._choose_temperature(model, name)
-        with atomic(run.model_path(name)) as partial:
+            examiner.choose_temperature(model, name, self.states[name])
+        self.world.lead(lambda: self._save(model, name))
+
+    def _prepare(self, start: str | None, stage: Stage) -> LocalModel:
+        recipe, rank = self.recipe, (self.plan or self.recipe).lora
+        assert isinstance(rank, int)
+        temperature = self._for_testing(BASE).card.temperature if stage.checks and start is None else None
+        model = self._load(start, trainable=not rank)
+        if temperature is not None:
+            model.card = model.card.model_copy(update={"temperature": temperature})
+        if rank:
+            add_adapters(model.network, rank, recipe.seed)
+        if recipe.parallel == "fsdp" and self.world.size > 1:
+            shard(model)
+        if recipe.sampler == "vllm" and isinstance(stage, SamplingStage):
+            longest = self.prompt_tokens + max(model.card.max_tokens, stage.max_tokens or 0) + 32
+            model.server = VllmSampler(model.network, min(model.context, longest))
+        return model
+
+    def _course(self, name: str, model: LocalModel) -> Course:
+        problems, imported = self.material.splits["train"], self.material.imported.get(name, [])
+        return Course(model, self.task, problems, f"{self.recipe.seed} {name}", imported)
+
+    def _learner(self, name: str, stage: Stage, course: Course) -> Learner:
+        match stage:
+            case SftStage():
+                return SftLearner(
+                    name, stage, course, sum(self._cost(n).supervised_tokens for n in stage.match)
+                )
+            case StarStage():
+                return StarLearner(stage, course, self._open(stage.teacher, False) if stage.teacher else None)
+            case DpoStage():
+                return DpoLearner(name, stage, course)
+        assert isinstance(stage, RlStage)
+        return RlLearner(stage, course)
+
+    def _save(self, model: LocalModel, name: str) -> None:
+        with atomic(self.folder.model_path(name)) as partial:
             model.save(partial)
 
-    def _sample(
-        self, model: LocalModel, split: Split, label: str, temperature: float | None = None
-    ) -> list[Sample]:
-        rows = [Row(self.task, problem) for problem in self.splits[split]]
-        return Single().run(model, rows, model.card.decoding(temperature), self.recipe.seed, label=label)
-
-    def _choose_temperature(self, model: LocalModel, name: str) -> None:
-        """Each model gets the temperature at which it is most accurate, then shortest, on validation."""
-        results = {
-            temperature: summarise(name, self._sample(model, "validation", f"{name} validation", temperature))
-            for temperature in self.recipe.temperatures
-        }
-        best = max(results, key=lambda t: (results[t].accuracy, -results[t].mean_steps))
-        model.card = model.card.model_copy(update={"temperature": best})
-        note(
-            f"{name}: {results[best].accuracy:.1%} on validation in {results[best].mean_steps:.1f} steps, "
-            f"at temperature {best:g}"
-        )
-
-    def _test(self, run: Run) -> Summary:
-        """The final model is the last one that is not a matched baseline, and its row comes last."""
-        evaluated = [name for name, stage in self.stages.items() if stage.evaluate]
-        names = sorted(evaluated, key=lambda name: not getattr(self.stages[name], "match", None))
-        samples: dict[str, Sequence[Sample]] = {}
-        results = []
-        for name in names:
-            model = LocalModel.load(run.model_path(name))
-            samples[name] = self._sample(model, "test", f"{name} test")
-            run.write_samples(name, samples[name])
-            results.append(summarise(name, samples[name], model.card.decoding()))
-        final = names[-1]
-        comparisons = [compare(final, samples[final], name, samples[name]) for name in names[:-1]]
-        return Summary(
-            task=self.task.spec,
-            results=results,
-            comparisons=list(filter(None, comparisons)),
-            stages=[_cost(run, name) for name in self.stages],
-            final_model=final,
-        )
-
-
-def _cost(run: Run, name: str) -> StageCost:
-    rows = [row for row in run.metrics() if row["stage"] == name]
-    return StageCost(name=name, **{key: sum(row.get(key, 0) for row in rows) for key in TOTALS})
+    def _cost(self, name: str) -> StageCost:
+        rows = [row for row in self.folder.metrics() if row["stage"] == name]
+        return StageCost(name=name, **{key: sum(row.get(key, 0) for row in rows) for key in TOTALS})

@@ -1,41 +1,87 @@
-"""A run's training, validation and test problems."""
+"""A run's training, validation and test problems, and the traces that its stages import."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from tersely.data.rows import read_rows
+from tersely.data.rows import Row, read_rows
 from tersely.errors import InputError
 from tersely.progress import note
 from tersely.records import Problem
-from tersely.tasks import Split, Task, draw_problems
-from tersely.training.recipe import Recipe
+from tersely.steps.verdicts import judge
+from tersely.tasks import Puzzle, Split, Task, draw_problems
+from tersely.training.recipe import DpoStage, Problems, Recipe, SftStage
 
 Splits = dict[Split, list[Problem]]
 
 
-def split_problems(recipe: Recipe, task: Task, fields: Mapping[str, str]) -> Splits:
+class Material(NamedTuple):
+    splits: Splits
+    imported: dict[str, list[Row]]  # by stage
+
+    def content(self, task: Task) -> str:
+        """Text that changes whenever the material does."""
+        problems = [[task.write_problem(problem) for problem in split] for split in self.splits.values()]
+        golds = [gold for split in self.splits.values() for gold in map(task.gold, split) if gold]
+        rows = [(row.response, row.rejected) for rows in self.imported.values() for row in rows]
+        return repr(problems + golds + rows)
+
+
+def gather_material(recipe: Recipe, task: Task, fields: Mapping[str, str]) -> Material:
+    splits = split_problems(task, recipe.data, recipe.problems, fields)
+    stages = {name: s for name, s in recipe.stages.items() if isinstance(s, SftStage | DpoStage) and s.file}
+    return Material(splits, {name: _import(stage, task, splits) for name, stage in stages.items()})
+
+
+def _import(stage: SftStage | DpoStage, task: Task, splits: Splits) -> list[Row]:
+    """A held-out problem's traces would leak into its score, and a wrong trace would teach a mistake."""
+    needs = ["chosen", "rejected"] if isinstance(stage, DpoStage) else ["response"]
+    rows = read_rows(Path(str(stage.file)), task, needs=needs)
+    known = {task.canonical(problem): problem for problem in splits["train"]}
+    ours = [row for row in rows if task.split(row.problem) == "train"]
+
+    def sound(row: Row) -> bool:
+        graded = task.checkable or task.gold(row.problem)
+        problem = row.problem if graded else known.get(task.canonical(row.problem), row.problem)
+        return judge(task, problem, row.response, row.finish_reason).status in ("correct", "ungraded")
+
+    kept = list(filter(sound, ours))
+    dropped = (
+        f"{len(rows) - len(ours):,} are of held-out problems and {len(ours) - len(kept):,} are not correct"
+    )
+    if not kept:
+        raise InputError(f"none of the rows in {stage.file} can be used: {dropped}")
+    note(f"{stage.file}: using {len(kept):,} of {len(rows):,} rows; {dropped}")
+    return kept
+
+
+def split_problems(task: Task, data: str | None, sizes: Problems, fields: Mapping[str, str]) -> Splits:
     """The seed plays no part, so runs with different seeds can be paired on their test problems."""
-    sizes = recipe.problems
-    if recipe.data is None:
+    if data is None:
         return {
             "test": draw_problems(task, "test", sizes.test, at_least=sizes.test),
             "validation": draw_problems(task, "validation", sizes.validation, at_least=sizes.validation),
             "train": draw_problems(task, "train", sizes.train),
         }
     distinct = {
-        task.canonical(row.problem): row.problem for row in read_rows(Path(recipe.data), task, fields)
+        task.canonical(row.problem): row.problem
+        for row in read_rows(Path(data), task, fields, needs=["answer"])
     }
     splits: Splits = {"test": [], "validation": [], "train": []}
     for problem in distinct.values():
         splits[task.split(problem)].append(problem)
-    teachable = [problem for problem in splits["train"] if task.distance(problem.start, problem.goal)]
+    teachable = [p for p in splits["train"] if not isinstance(task, Puzzle) or task.distance(p.start, p.goal)]
     if dropped := len(splits["train"]) - len(teachable):
         note(f"left out {dropped:,} training problems that the solver cannot solve under {task.spec}")
     splits["train"] = teachable
     for split, problems in splits.items():
         if not problems:
             raise InputError(
-                f"{recipe.data} has too few problems: none of its {len(distinct):,} falls in the "
+                f"{data} has too few problems: none of its {len(distinct):,} falls in the "
                 f"{split} split. Give at least a few hundred"
             )
+    if not isinstance(
+        task, Puzzle
+    ):  # files are often sorted by topic or level, so the first rows would not do
+        splits = {split: sorted(problems, key=task.problem_id) for split, problems in splits.items()}
     return {split: problems[: getattr(sizes, split)] for split, problems in splits.items()}

@@ -8,9 +8,14 @@ from tersely.config import Config
 from tersely.models.base import MAX_TOKENS, Shape
 from tersely.steps.forms import Form
 from tersely.steps.styles import Style
+from tersely.training.algorithms import AlgorithmName
+from tersely.training.trackers import Tracker
 from tersely.training.values import Reward
 
+BASE = "base"  # the starting model's row
+
 StageName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
+Auto = Literal["auto"]
 
 
 class Stage(Config):
@@ -21,10 +26,13 @@ class Stage(Config):
     scratch_rate: float = Field(0.005, gt=0, description="Muon's and AdamW's, for a scratch model")
     scratch_only: bool = Field(False, description="skip the stage for a pretrained model")
     evaluate: bool = Field(True, description="give the stage's model a row in the results")
+    checks: int | None = Field(None, ge=0, le=100, description="times to validate, and keep the best state")
+    tolerance: float = Field(0.01, ge=0, le=1, description="the validation accuracy that it may give up")
 
 
 class SftStage(Stage, Style):
     kind: Literal["sft"]
+    file: str | None = Field(None, description="traces to imitate, in place of the solver's")
     traces: int = Field(64_000, ge=1, le=10**7, description="the most demonstrations to make")
     joined: int = Field(1, ge=1, le=64, description="traces of different problems in each sequence")
     match: list[StageName] = Field(
@@ -32,23 +40,50 @@ class SftStage(Stage, Style):
     )
 
 
-class RlStage(Stage, Reward):
-    kind: Literal["rl"]
+class SamplingStage(Stage):
+    """A stage that learns from responses sampled as it goes."""
+
     updates: int = Field(50, ge=1, le=10**7)
     batch: int = Field(32, ge=1, le=2**16)
     learning_rate: float = Field(1e-6, gt=0)
     samples: int = Field(4, ge=2, le=256, description="responses a problem")
     temperature: float = Field(1.0, gt=0, le=100)
+    max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="in place of the recipe's")
+    lesson_steps: int = Field(1, ge=1, le=1_000, description="optimizer steps that an update's lessons fill")
+
+
+class StarStage(SamplingStage):
+    kind: Literal["star"]
+    learning_rate: float = Field(1e-5, gt=0)
+    samples: int = Field(4, ge=1, le=256)
+    teacher: str | None = Field(None, description="the model that writes the responses; by default its own")
+
+
+class DpoStage(SamplingStage):
+    kind: Literal["dpo"]
+    file: str | None = Field(None, description="pairs to learn from, in place of sampled ones")
+    beta: float = Field(0.1, gt=0, description="how tightly the starting model holds it")
+    imitation: float = Field(0.2, ge=0, description="the weight of cross-entropy on the chosen responses")
+
+
+class RlStage(SamplingStage, Reward):
+    kind: Literal["rl"]
+    algorithm: AlgorithmName = "rloo"
+    epochs: int | None = Field(None, ge=1, le=100, description="optimizer steps on each update's responses")
+    entropy: float = Field(0, ge=0, description="the weight of an entropy bonus")
+    entropy_target: float | None = Field(None, gt=0, description="the bonus is paid only below this")
     kl: float = Field(0.1, ge=0, description="the weight of the KL term to the starting model")
-    policy: float = Field(1.0, ge=0, description="the weight of the RLOO loss")
+    policy: float = Field(1.0, ge=0, description="the weight of the RL loss")
     coached: int = Field(0, ge=0, description="responses a problem that the solver corrects and finishes")
     drills: int = Field(0, ge=0, le=2**16, description="drills mixed into each update")
     prune: float = Field(
         0, ge=0, le=1, description="the chance that a lesson skips a last move that must miss"
     )
     drill_tries: int = Field(4, ge=2, le=100, description="the tries after which such a drill gives up")
-    lesson_steps: int = Field(1, ge=1, le=1_000, description="optimizer steps that an update's lessons fill")
-    max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="in place of the recipe's, for RL")
+
+    @property
+    def request(self) -> str:
+        return f"Think for {self.target_tokens} tokens."
 
     @model_validator(mode="after")
     def _teaches(self) -> Self:
@@ -56,7 +91,14 @@ class RlStage(Stage, Reward):
             raise ValueError("coached must be at most samples")
         if not (self.policy or self.coached or self.drills):
             raise ValueError("one of policy, coached and drills must be above 0")
+        if self.algorithm == "rloo" and (self.epochs or 1) > 1:
+            raise ValueError("rloo takes one step on each sample; for more epochs choose a clipped algorithm")
+        if self.entropy_target and not self.entropy:
+            raise ValueError("entropy_target needs an entropy weight above 0")
         return self
+
+
+AnyStage = Annotated[SftStage | StarStage | DpoStage | RlStage, Field(discriminator="kind")]
 
 
 class Problems(Config):
@@ -72,12 +114,33 @@ class Recipe(Config):
     model: str | None = Field(None, description="without one, a scratch model is made")
     data: str | None = Field(None, description="a file of problems, in place of drawn ones")
     form: Form = "compact"
-    max_tokens: int = Field(1024, ge=1, le=MAX_TOKENS, description="the longest response")
+    max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] | Auto = Field(1024, description="of a response")
+    lora: Annotated[int, Field(ge=0, le=1024)] | Auto = Field(0, description="its rank; 0 trains all weights")
+    preflight: bool = Field(False, description="sample the model first, to fill in what is set to auto")
+    baselines: list[Literal["base", "concise", "cap"]] = Field([], description="rows for the starting model")
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    sampler: Literal["local", "vllm"] = "local"
+    log: list[Tracker] = Field([], description="where metrics also go")
     temperatures: list[Annotated[float, Field(ge=0, le=100)]] = Field([0.0, 0.5, 1.0], min_length=1)
     task: dict[str, Any]
     scratch: Shape = Shape()
     problems: Problems = Problems()
-    stages: dict[StageName, Annotated[SftStage | RlStage, Field(discriminator="kind")]] = Field(min_length=1)
+    stages: dict[StageName, AnyStage] = Field(min_length=1)
+
+    @classmethod
+    def place(cls, location: tuple) -> tuple:
+        """Pydantic also names the member of a union that it tried, which no recipe does."""
+        if location[:1] == ("stages",):
+            return location[:2] + location[3:]
+        return location[:1] if location[:1] in (("max_tokens",), ("lora",)) else location
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if "auto" in (self.max_tokens, self.lora) and not self.preflight:
+            raise ValueError('a setting of "auto" needs preflight = true')
+        if len({*self.baselines, *self.stages}) < len(self.baselines) + len(self.stages):
+            raise ValueError("each baseline and stage needs a name of its own")
+        return self
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

@@ -1,112 +1,180 @@
-"""AoT-O3: RLOO on per-step values, with optional lessons from the solver in the same update."""
+"""RL on per-step values: sample, verify, weigh, update. A solver's lessons may join the same update."""
 
 import bisect
 import itertools
+import math
 import random
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tersely.records import Problem, Rollout, Trace, Verdict
+from tersely.models.scoring import Reading
+from tersely.records import Rollout, Trace
 from tersely.steps.coaching import coach
 from tersely.steps.styles import Style
-from tersely.steps.verdicts import judge
-from tersely.training.gradients import backward
+from tersely.training.algorithms import ALGORITHMS, generalised_advantages, has_signal, to_go, whiten
+from tersely.training.course import Course, Example
+from tersely.training.critic import Critic
+from tersely.training.episodes import Group, describe, sample_groups
+from tersely.training.gradients import backward, read_all
+from tersely.training.loop import Learner
+from tersely.training.losses import entropy_loss, kl_loss, policy_loss
 from tersely.training.recipe import RlStage
 from tersely.training.reference import Reference
-from tersely.training.sft import Course, Example, imitate
-from tersely.training.values import Values, leave_one_out
+from tersely.training.sft import imitate
+from tersely.training.values import Episode, Values
+
+RESAMPLING_ROUNDS = 4  # at most, in one update
 
 
-class Episode(NamedTuple):
-    problem: Problem
-    rollout: Rollout
-    verdict: Verdict
-    values: Values
+class Weighed(NamedTuple):
+    """Responses with an advantage. Each has a weight in the loss, and columns with a value for each token."""
+
+    rollouts: list[Rollout]
+    weights: list[float]
+    columns: dict[str, Sequence[np.ndarray]]  # advantage, sampler_logp, and maybe reference_logp and returns
 
 
-class RlLearner:
+class RlLearner(Learner):
     def __init__(self, stage: RlStage, course: Course) -> None:
         self.stage, self.course, self.updates = stage, course, stage.updates
+        self.algorithm, self.limit = (
+            ALGORITHMS[stage.algorithm],
+            stage.max_tokens or course.model.card.max_tokens,
+        )
         self.reference = Reference(course.model) if stage.kl else None
+        self.critic = Critic(course.model) if self.algorithm.critic else None
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
-        rng = random.Random(f"{self.course.seed} update {update}")
-        groups = self._sample(rng)
-        episodes = list(itertools.chain(*groups))
-        advantages = [each for group in groups for each in leave_one_out([e.values for e in group])]
-        weighted = [(e, advantage) for e, advantage in zip(episodes, advantages, strict=True) if advantage]
-        tokens = sum(len(episode.rollout.ids) for episode in episodes)
-        metrics = {
-            "score": fmean(episode.values.score for episode in episodes),
-            "accuracy": fmean(episode.verdict.status == "correct" for episode in episodes),
-            "steps": fmean(episode.verdict.trace.length for episode in episodes),
-            "backtracks": fmean(episode.verdict.trace.backtracks for episode in episodes),
-            "signal": len(weighted) / len(episodes),
-            "sampled_tokens": tokens,
+        stage, rng = self.stage, random.Random(f"{self.course.seed} update {update}")
+        sampled, values, used = self._sample(rng)
+        groups = [sampled[index] for index in used]
+        weighed = self._weigh(groups, [values[index] for index in used])
+        metrics = describe(self.course, sampled) | {
+            "signal": len(weighed.rollouts) / (stage.batch * stage.samples)
         }
-        if weighted and self.stage.policy:
-            metrics |= self._reinforce(weighted, self.stage.policy / tokens)
-        lessons = self._lessons(groups, rng)
-        rng.shuffle(lessons)
-        # Sampling costs far more than a supervised step, so one round of it feeds several of those.
-        for step in range(self.stage.lesson_steps):
-            share = lessons[step :: self.stage.lesson_steps]
-            yield metrics | (imitate(self.course.model, share) if share else {})
+        if scores := [each.score for group in values for each in group if math.isfinite(each.score)]:
+            metrics["score"] = fmean(scores)
+        entropy = metrics["entropy"]
+        lessons, epochs = self._lessons(groups, rng), stage.epochs or self.algorithm.epochs
+        # Sampling costs far more than a step, so one round of it may feed several.
+        for step in range(max(epochs, stage.lesson_steps)):
+            if step < epochs and weighed.rollouts and stage.policy:
+                metrics |= self._reinforce(weighed, entropy, first=step == 0)
+            if step < stage.lesson_steps and (share := lessons[step :: stage.lesson_steps]):
+                metrics |= imitate(self.course.model, share)
+            yield metrics
             metrics = {}
 
-    def _sample(self, rng: random.Random) -> list[list[Episode]]:
-        stage, model, task = self.stage, self.course.model, self.course.task
-        problems = [p for p in rng.choices(self.course.problems, k=stage.batch) for _ in range(stage.samples)]
-        requests = [model.card.request(task, problem, rng.getrandbits(63)) for problem in problems]
-        episodes = []
-        for problem, rollout in zip(
-            problems,
-            model.generate(requests, model.card.decoding(stage.temperature, stage.max_tokens)),
-            strict=True,
-        ):
-            verdict = judge(task, problem, rollout.text, rollout.finish_reason)
-            episodes.append(Episode(problem, rollout, verdict, stage.values(verdict)))
-        return [episodes[start : start + stage.samples] for start in range(0, len(episodes), stage.samples)]
+    def _sample(self, rng: random.Random) -> tuple[list[Group], list[list[Values]], list[int]]:
+        """All the groups that were sampled, their values, and which of them to learn from."""
+        course, stage = self.course, self.stage
+        groups: list[Group] = []
+        values: list[list[Values]] = []
+        for _ in range(RESAMPLING_ROUNDS):
+            groups += (new := sample_groups(course, stage, rng))
+            values += course.model.world.map(
+                lambda own: [stage.group_values(course.task, group, self.limit) for group in own], new
+            )
+            used = [i for i, each in enumerate(values) if has_signal(each) or not self.algorithm.resamples]
+            if len(used) >= stage.batch:
+                break
+        return groups, values, used[: stage.batch]
 
-    def _reinforce(self, weighted: Sequence[tuple[Episode, Values]], scale: float) -> dict[str, float]:
+    def _weigh(self, groups: Sequence[Group], values: Sequence[list[Values]]) -> Weighed:
+        algorithm, episodes = self.algorithm, list(itertools.chain(*groups))
+        rivals = values if algorithm.grouped else [list(itertools.chain(*values))]
+        advantages = [advantage for each in rivals for advantage in algorithm.baseline(each)]
+        weights = algorithm.average([len(e.rollout.ids) for e in episodes], self.limit) if episodes else []
+        kept = [(e, a, w) for e, a, w in zip(episodes, advantages, weights, strict=True) if a]
+        rollouts = [episode.rollout for episode, *_ in kept]
+        columns: dict[str, Sequence[np.ndarray]] = {
+            "advantage": [self._spread(episode, advantage) for episode, advantage, _ in kept],
+            "sampler_logp": [np.array(rollout.logprobs) for rollout in rollouts],
+        }
+        if kept and self.reference and self.stage.policy:
+            reference = self.reference.logprobs(rollouts, self.stage.temperature)
+            columns["reference_logp"] = [each.numpy() for each in reference]
+        if kept and algorithm.kl == "return":
+            columns |= self._returns(rollouts, [advantage.score for _, advantage, _ in kept], columns)
+        return Weighed(rollouts, [weight for *_, weight in kept], columns)
+
+    def _spread(self, episode: Episode, advantage: Values) -> np.ndarray:
+        lines = self.course.model.token_lines(episode.rollout.ids)
+        return np.array(spread_over_tokens(advantage, episode.verdict.trace, episode.rollout.text, lines))
+
+    def _returns(
+        self, rollouts: list[Rollout], scores: list[float], columns: dict[str, Sequence[np.ndarray]]
+    ) -> dict[str, Sequence[np.ndarray]]:
+        """Each token pays for the KL that follows it. A critic, if there is one, gives it a baseline."""
+        logps = zip(
+            columns["sampler_logp"], columns.get("reference_logp", columns["sampler_logp"]), strict=True
+        )
+        rewards = [self.stage.kl * (reference - sampler) for sampler, reference in logps]
+        if (critic := self.critic) is None:
+            return {
+                "advantage": whiten(
+                    [a + to_go(r) for a, r in zip(columns["advantage"], rewards, strict=True)]
+                )
+            }
+        for own, score in zip(rewards, scores, strict=True):
+            own[-1] += score
+        model = self.course.model
+        estimates = read_all(model, model.network, rollouts, 1.0, lambda reading: critic(reading.hidden))
+        advantages = [generalised_advantages(r, e.numpy()) for r, e in zip(rewards, estimates, strict=True)]
+        return {"advantage": whiten(advantages), "returns": list(map(to_go, rewards))}
+
+    def _reinforce(self, weighed: Weighed, entropy: float, first: bool) -> dict[str, float]:
         """The policy gradient on the sampled ids. Every tensor is flat over a pass's response tokens."""
-        model, stage = self.course.model, self.stage
-        rollouts = [episode.rollout for episode, _ in weighted]
-        advantages = [
-            spread_over_tokens(advantage, e.verdict.trace, e.rollout.text, model.token_lines(e.rollout.ids))
-            for e, advantage in weighted
-        ]
-        reference_logp = self.reference and self.reference.logprobs(rollouts, stage.temperature)
+        stage, algorithm, rollouts = self.stage, self.algorithm, weighed.rollouts
+        bonus = stage.entropy if entropy < (stage.entropy_target or math.inf) else 0
 
-        def policy_loss(indices: list[int], policy_logp: Tensor) -> tuple[Tensor, dict[str, float]]:
-            batch, logp = [rollouts[index] for index in indices], policy_logp.detach()
-            advantage = logp.new_tensor([value for index in indices for value in advantages[index]])
-            sampler_logp = logp.new_tensor([value for rollout in batch for value in rollout.logprobs])
-            figures = {"sampler_gap": (logp - sampler_logp).abs().sum().item()}
-            if reference_logp:
-                log_ratio = logp - torch.cat([reference_logp[index] for index in indices])
-                advantage -= stage.kl * log_ratio
-                figures["kl"] = log_ratio.sum().item()
-            return -scale * (advantage * policy_logp).sum(), figures
+        def loss(indices: list[int], reading: Reading) -> tuple[Tensor, dict[str, float]]:
+            logp = reading.logp
+            given = {
+                k: logp.new_tensor(np.concatenate([v[i] for i in indices]))
+                for k, v in weighed.columns.items()
+            }
+            losses, clipped = policy_loss(logp, given["sampler_logp"], given["advantage"], algorithm.clip)
+            sums = {"clipped": clipped} if algorithm.clip else {}
+            if first:
+                sums["sampler_gap"] = (logp - given["sampler_logp"]).abs()
+            if "reference_logp" in given:
+                sums["kl"] = logp - given["reference_logp"]
+                if algorithm.kl != "return":
+                    losses = losses + stage.kl * kl_loss(logp, given["reference_logp"], algorithm.kl)
+            if bonus:
+                losses = losses + bonus * entropy_loss(logp, entropy)
+            if self.critic:
+                sums["value_loss"] = (self.critic(reading.hidden) - given["returns"]) ** 2
+                losses = losses + sums["value_loss"] / 2
+            weights = np.repeat(
+                [weighed.weights[i] for i in indices], [len(rollouts[i].ids) for i in indices]
+            )
+            total = stage.policy * torch.dot(losses, logp.new_tensor(weights))
+            return total, {key: each.sum().item() for key, each in sums.items()}
 
         tokens = sum(len(rollout.ids) for rollout in rollouts)
-        totals = backward(model, rollouts, policy_loss, stage.temperature)
+        totals = backward(self.course.model, rollouts, loss, stage.temperature, self.critic)
         return {key: total / tokens for key, total in totals.items()}
 
-    def _lessons(self, groups: Sequence[Sequence[Episode]], rng: random.Random) -> list[Example]:
-        course, stage, task = self.course, self.stage, self.course.task
+    def _lessons(self, groups: Sequence[Group], rng: random.Random) -> list[Example]:
+        course, stage = self.course, self.stage
+        if not (stage.coached or stage.drills):
+            return []
         coached = [
-            (episode.problem, coach(task, episode.problem, episode.verdict.trace, rng, stage.prune))
+            (episode.problem, coach(course.puzzle, episode.problem, episode.verdict.trace, rng, stage.prune))
             for group in groups
             for episode in group[: stage.coached]
         ]
         drill = Style(style="drill", tries=stage.drill_tries, prune=stage.prune)
         drills = course.demonstrate(drill, rng.choices(course.problems, k=stage.drills), rng)
-        return course.encode(coached) + drills
+        rng.shuffle(lessons := course.encode(coached) + drills)
+        return lessons
 
 
 def spread_over_tokens(advantage: Values, trace: Trace, text: str, token_lines: Sequence[int]) -> list[float]:

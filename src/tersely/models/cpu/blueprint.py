@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from transformers import PreTrainedModel
 
 from tersely.models.attention import cache_shape, is_fast
 from tersely.models.cpu.kernel import Array, empty, padded
 from tersely.models.cpu.parts import (
     Activation,
+    Adapted,
     Attention,
     Chain,
     Linear,
@@ -31,6 +32,8 @@ GATES = {"silu": (1.0,), "gelu": None, "gelu_new": TANH_GELU, "gelu_pytorch_tanh
 
 def runs_natively(network: PreTrainedModel) -> bool:
     config = network.config
+    if getattr(network, "sharded", False):
+        return False
     if not is_fast(network) or network.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
         return False
     capped = _first(config, "attn_logit_softcapping", "final_logit_softcapping")
@@ -134,8 +137,13 @@ def _first(owner: Any, *names: str) -> Any:
 
 
 def _matrix(module: Any) -> Matrix:
-    weight: Tensor = module.weight
-    return Matrix(weight, module.bias, flipped=not isinstance(module, nn.Linear))
+    if hasattr(module, "base_layer"):  # PEFT's
+        if module.disable_adapters:
+            return _matrix(module.base_layer)
+        ((name, scale),) = module.scaling.items()
+        base, down, up = map(_matrix, (module.base_layer, module.lora_A[name], module.lora_B[name]))
+        return Adapted(base, down, up, scale)
+    return Matrix(module.weight, module.bias, flipped=not isinstance(module, nn.Linear))
 
 
 def _matrices(owner: nn.Module, *names: str) -> Linear:

@@ -126,6 +126,26 @@ class Matrix:
         return dy @ self.weight if dx is None else dx.addmm_(dy, self.weight)
 
 
+class Adapted(Matrix):
+    """A frozen matrix plus `scale * up @ down`, as LoRA has it."""
+
+    def __init__(self, base: Matrix, down: Matrix, up: Matrix, scale: float) -> None:
+        self.base, self.down, self.up, self.scale, self.outputs = base, down, up, scale, base.outputs
+
+    def write(self, x: Array, y: Array, first: int) -> None:
+        self.base.write(x, y, first)
+        self.up.write(self._narrow(x), added := empty(len(x), self.outputs), 0)
+        y[:, first : first + self.outputs] += added
+
+    def pull(self, x: Tensor, dy: Tensor, dx: Tensor | None, trip: Pass) -> Tensor:
+        narrow = self.up.pull(torch.from_numpy(self._narrow(x.numpy())), dy, None, trip)
+        return self.down.pull(x, narrow * self.scale, self.base.pull(x, dy, dx, trip), trip)
+
+    def _narrow(self, x: Array) -> Array:
+        self.down.write(x, narrow := empty(len(x), self.down.outputs), 0)
+        return narrow * self.scale
+
+
 class Linear(Part):
     """Matrices that read the same input, with their outputs side by side."""
 

@@ -7,6 +7,17 @@ TAG = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re
 BRACE = re.compile(r"\\boxed\{|[{}]")
 TEXT_COMMAND = re.compile(r"\\text\{([^{}]*)\}")
 LEAD_IN = re.compile(r"\b(?:answer|solution|expression|ladder|moves) (?:is|are)\b:?", re.IGNORECASE)
+HASHES = re.compile(
+    r"####[ \t]*+(?=[-$\d\\])(?!\d+\. +[A-Z*])|^A:", re.MULTILINE
+)  # GSM8K's marks, not headings
+PROSE = re.compile(r"(?<=\d)[.,]?\s+(?=[^\W\d_]{2})|(?<=\d)\.\s")  # where words follow a number
+OPENERS = re.compile(r"<thinking>|\[THINK\]|<\|begin_of_thought\|>|<\|channel\|>analysis<\|message\|>")
+CLOSERS = re.compile(r"</thinking>|\[/THINK\]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>")
+
+
+def with_think_tags(response: str) -> str:
+    """Other models' marks around their reasoning become `<think>` and `</think>`."""
+    return CLOSERS.sub("</think>", OPENERS.sub("<think>", response))
 
 
 def final_text(response: str) -> str:
@@ -15,12 +26,15 @@ def final_text(response: str) -> str:
 
 
 def marked_answers(text: str) -> list[str]:
-    """Readings of the last `Answer:` line, `<answer>` tag or `\\boxed{}`; none without such a mark."""
+    """Readings of the last `Answer:` line, `<answer>` tag, `\\boxed{}` or `####`; none without a mark."""
     marks = [(match.start(), [_tidy(match[1])]) for match in TAG.finditer(text)][-1:] + _boxes(text)[-1:]
     for label in list(LABEL.finditer(text))[-1:]:
         rest = text[label.end() :].strip()
         # A list of words or moves may run on for several lines.
         marks.append((label.start(), [_tidy(rest.partition("\n")[0]), _tidy(rest.partition("\n\n")[0])]))
+    for mark in list(HASHES.finditer(text))[-1:]:
+        line = text[mark.end() :].strip().partition("\n")[0]
+        marks.append((mark.start(), [_tidy(PROSE.split(line)[0])]))
     return max(marks)[1] if marks else []
 
 
@@ -42,7 +56,7 @@ def _boxes(text: str) -> list[tuple[int, list[str]]]:
 
 def _tidy(answer: str) -> str:
     """Drop Markdown, maths delimiters and a full stop from around an answer."""
-    answer = TEXT_COMMAND.sub(r"\1", answer).strip().removesuffix(".")
+    answer = TEXT_COMMAND.sub(r" \1 ", answer).strip().removesuffix(".")
     for opening, closing in (("**", "**"), ("\\(", "\\)"), ("\\[", "\\]")):
         answer = answer.removeprefix(opening).removesuffix(closing).strip()
-    return answer.strip("`$ \t\r\n").removesuffix(".")
+    return answer.replace("\\$", "$").strip("`$ \t\r\n").removesuffix(".")

@@ -1,0 +1,68 @@
+"""`tersely export`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tersely.api.options import within
+from tersely.config import unknown
+from tersely.data.atomic import atomic
+from tersely.data.rows import DEFAULT_TASK
+from tersely.data.tables import write_records
+from tersely.errors import InputError
+from tersely.models.base import MAX_TOKENS, Card
+from tersely.records import Problem
+from tersely.tasks import Task, load_task
+from tersely.training.problems import split_problems
+from tersely.training.recipe import Problems
+
+DRAWN = Problems(train=10_000, validation=500, test=500)
+WHOLE = Problems(train=10**7, validation=10**6, test=10**6)
+FUNCTIONS = {"trl": "reward", "verl": "compute_score"}
+REWARD_FILE = '''"""The reward for {target}. Keep max_tokens equal to the trainer's limit on a response."""
+
+from tersely.training.exported import Scorer
+
+{function} = Scorer({task!r}, max_tokens={max_tokens}).{target}
+'''
+
+
+def export(
+    target: str,
+    *,
+    out: str | Path,
+    task: str | None = None,
+    data: str | Path | None = None,
+    fields: Mapping[str, str] | None = None,
+    max_tokens: int = 1024,
+) -> Path:
+    """Write a task's three splits and its reward to a new folder, for `trl` or `verl` to train on."""
+    if target not in FUNCTIONS:
+        raise InputError(unknown("trainer", target, FUNCTIONS))
+    within("max_tokens", max_tokens, MAX_TOKENS)
+    if (out := Path(out)).exists():
+        raise InputError(f"{out} already exists; delete it, or choose another --out")
+    rules = load_task(task or DEFAULT_TASK, trusted=True)
+    splits = split_problems(rules, str(data) if data else None, WHOLE if data else DRAWN, fields or {})
+    with atomic(out) as folder:
+        for split, problems in splits.items():
+            records = [_record(target, rules, problem, index) for index, problem in enumerate(problems)]
+            write_records(folder / f"{split}.parquet", records)
+        source = REWARD_FILE.format(
+            target=target, function=FUNCTIONS[target], task=rules.spec, max_tokens=max_tokens
+        )
+        (folder / "reward.py").write_text(source, encoding="utf-8")
+    return out
+
+
+def _record(target: str, task: Task, problem: Problem, index: int) -> dict[str, Any]:
+    prompt = [{"role": "user", "content": Card().write_prompt(task, problem).strip()}]
+    text, answer = task.write_problem(problem), task.gold(problem) or ""
+    if target == "trl":
+        return {"prompt": prompt, "problem": text, "answer": answer}
+    return {
+        "data_source": f"tersely/{task.name}",
+        "prompt": prompt,
+        "reward_model": {"style": "rule", "ground_truth": answer},
+        "extra_info": {"index": index, "problem": text},
+    }

@@ -1,0 +1,113 @@
+"""Turn a recipe's name or file, and the changes to it, into a checked recipe and its task."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from tersely import plugins
+from tersely.config import read_spec, unknown
+from tersely.data import hub
+from tersely.data.rows import DEFAULT_TASK
+from tersely.errors import InputError
+from tersely.models.base import Card, locate
+from tersely.tasks import Puzzle, Task, build_task
+from tersely.training.recipe import Recipe, RlStage, SftStage, Stage
+from tersely.training.trackers import require_trackers
+
+BUILT_IN = {file.name.removesuffix(".toml"): file for file in (files("tersely.api") / "recipes").iterdir()}
+RECORDED = ("tersely", "versions", "fingerprint")  # what a run's config.toml adds to its recipe
+CHECKS = 4  # for free text, unless a stage says otherwise
+
+
+def load_recipe(name: str, overrides: Mapping[str, Any]) -> tuple[Recipe, Task]:
+    table = _read(name)
+    stored = _code_in(table) if "tersely" in table else {}
+    for key in stored.keys() - overrides.keys():
+        raise InputError(
+            f"{name} is from a run folder and names code; if you trust it, add --set {key}={stored[key]}"
+        )
+    table = {key: value for key, value in table.items() if key not in RECORDED}
+    for key, value in [("task", table.get("task", DEFAULT_TASK)), *overrides.items()]:
+        _assign(table, key, read_spec(value) if key == "task" and isinstance(value, str) else value)
+    plan = Recipe.read(table, f"recipe {name}")
+    task = build_task(plan.task, trusted=True)
+    source = plan.model and locate(plan.model)
+    if source:
+        Card.of(source).require_task(task)
+    elif plan.preflight or not isinstance(task, Puzzle):
+        raise InputError(f"recipe {name} needs a pretrained model for {task.name}; pass --model")
+    require_trackers(plan.log)
+    stages = {name: _settle(name, stage, task) for name, stage in plan.stages.items()}
+    settled = {"model": source, "data": _absolute(plan.data), "stages": stages}
+    return plan.model_copy(
+        update=settled | {"task": plan.task | {"name": task.origin or plan.task["name"]}}
+    ), task
+
+
+def _read(name: str) -> dict[str, Any]:
+    if name not in BUILT_IN and not Path(name).is_file():
+        raise InputError(f"there is no file {name}, and it is an {unknown('recipe', name, sorted(BUILT_IN))}")
+    try:
+        table = tomllib.loads(BUILT_IN.get(name, Path(name)).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {name} as TOML: {error}") from None
+    if (parent := table.pop("extends", None)) is None:
+        return table
+    if str(parent) not in BUILT_IN:
+        raise InputError(f"{name} extends an {unknown('built-in recipe', parent, sorted(BUILT_IN))}")
+    return _merge(_read(parent), table)
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Tables are merged key by key, except that another task's settings would not apply."""
+    both = [key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)]
+    return (
+        base | changes | {key: _merge(base[key], changes[key]) for key in both if "name" not in changes[key]}
+    )
+
+
+def _code_in(table: dict[str, Any]) -> dict[str, str]:
+    """The keys that would run a Python file, with their values."""
+    task, stages = table.get("task"), table.get("stages")
+    named = {"task": task.get("name") if isinstance(task, dict) else task}
+    for name, stage in stages.items() if isinstance(stages, dict) else ():
+        named[f"stages.{name}.reward"] = stage.get("reward") if isinstance(stage, dict) else None
+    return {key: str(value) for key, value in named.items() if ".py:" in str(value)}
+
+
+def _assign(table: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for depth, parent in enumerate(parents):
+        if parents[:depth] == ["stages"] and parent not in table:
+            raise InputError(f"cannot set {key}: {unknown('stage', parent, table)}")
+        table = table.setdefault(parent, {})
+        if not isinstance(table, dict):
+            raise InputError(f"cannot set {key}: {parent} has no keys of its own")
+    table[last] = value
+
+
+def _settle(name: str, stage: Stage, task: Task) -> Stage:
+    """Refuse what the task cannot do, and fix the paths and the defaults that depend on it."""
+    changes: dict[str, Any] = {}
+    if not isinstance(task, Puzzle):
+        if isinstance(stage, SftStage) and not stage.file:
+            raise InputError(
+                f"stage {name} needs a solver, and {task.name} has none; give it a file, or run shorten"
+            )
+        if isinstance(stage, RlStage) and (stage.coached or stage.drills):
+            raise InputError(
+                f"stage {name} needs a solver, and {task.name} has none; set coached and drills to 0"
+            )
+        changes["checks"] = CHECKS if stage.checks is None else stage.checks
+    if isinstance(stage, RlStage) and stage.reward and not callable(plugins.load(stage.reward)):
+        raise InputError(f"the reward {stage.reward} is not a function")
+    for key, find in (("file", _absolute), ("teacher", locate)):
+        if given := getattr(stage, key, None):
+            changes[key] = find(given)
+    return stage.model_copy(update=changes)
+
+
+def _absolute(data: str | None) -> str | None:
+    return data if data is None or data.startswith(hub.PREFIX) else str(Path(data).resolve())

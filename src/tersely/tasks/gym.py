@@ -1,0 +1,132 @@
+"""Tasks from reasoning-gym. Only a full score is correct, and no verifier that evaluates an answer is run."""
+
+import inspect
+import random
+import re
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, ClassVar, Self
+
+from tersely.config import unknown
+from tersely.errors import GraderError, InputError, RuleError
+from tersely.records import Problem
+from tersely.tasks.base import write_spec
+from tersely.tasks.game_of_x import GameOfX
+from tersely.tasks.maths import same_maths
+from tersely.tasks.question import Question
+
+ENTRIES = 10**6
+ARITHMETIC = ("countdown", "puzzle24")  # theirs evaluate the answer, and can miss which numbers it uses
+ALGEBRA = ("intermediate_integration", "polynomial_multiplication", "simple_integration")
+EVALUATES = re.compile(r"(?<!\w)(?:eval|exec|parse_expr|sympify)\(")
+# Where a verifier needs more than the gold answer, that answer ends with the number of its entry.
+ENTRY = re.compile(r"(.*?) ?(?:\(entry (\d{1,6})\))?", re.DOTALL)
+
+
+class Gym(Question):
+    name: ClassVar[str] = "gym"
+
+    instruction: str = "Give the final answer between <answer> and </answer>."
+    dataset: str
+    options: tuple[tuple[str, bool | int | float | str], ...] = ()
+
+    @classmethod
+    def named(cls, dataset: str, settings: dict[str, Any]) -> Self:
+        own = {key: settings.pop(key) for key in settings.keys() & {"instruction"}}
+        task = cls.read(
+            {"dataset": dataset, "options": sorted(settings.items()), **own}, f"task gym:{dataset}"
+        )
+        if dataset not in ARITHMETIC or settings:
+            _source(task)
+        return task
+
+    @property
+    def spec(self) -> str:
+        own = self.model_dump(exclude_defaults=True, include={"instruction"})
+        return write_spec(f"gym:{self.dataset}", dict(self.options) | own)
+
+    @property
+    def checkable(self) -> bool:  # type: ignore[override]
+        return self.dataset in (*ARITHMETIC, "word_ladder")
+
+    def make(self, rng: random.Random) -> tuple[str, str]:
+        entry = _source(self)[index := rng.randrange(ENTRIES)]
+        answer = "" if entry["answer"] is None else entry["answer"]
+        return entry["question"], f"{answer} (entry {index})" if _verifier(self) == "entry" else answer
+
+    def canonical(self, problem: Problem) -> str:
+        """One puzzle comes in several wordings, and with its numbers or words in any order."""
+        if self.dataset in ARITHMETIC:
+            return GameOfX().canonical(_game(problem.start))
+        if self.dataset == "word_ladder":
+            return " ".join(sorted(_ends(problem.start)))
+        return super().canonical(problem)
+
+    def read_problem(self, text: str, answer: str | None = None) -> Problem:
+        self.canonical(problem := super().read_problem(text, answer))
+        return problem
+
+    def check(self, problem: Problem, answer: str) -> None:
+        if self.dataset in ARITHMETIC:
+            return GameOfX().check(_game(problem.start), answer)
+        try:
+            return super().check(problem, answer)
+        except (RuleError, GraderError):
+            raise
+        except Exception as error:  # several of its verifiers fail on text that is no answer at all
+            raise RuleError(f"reasoning-gym could not read the answer ({type(error).__name__})") from None
+
+    def matches(self, answer: str, gold: str, question: str) -> bool:
+        source = _source(self)
+        if self.dataset == "word_ladder":
+            start, end = _ends(question)
+            ends = {"start_word": start, "end_word": end, "word_length": len(start)}
+            return source.score_answer(answer, {"metadata": ends}) == 1
+        gold, index = ENTRY.fullmatch(gold).groups()  # type: ignore[union-attr]
+        if self.dataset in ALGEBRA:
+            return same_maths(*(re.sub(r"\+ *C$", "", text).replace("**", "^") for text in (answer, gold)))
+        if answer.split() == gold.split():
+            return True
+        if (verifier := _verifier(self)) == "none":
+            return False
+        entry = source[int(index)] if index else {"question": question, "answer": gold}
+        if verifier == "entry" and (not index or entry["question"].split() != question.split()):
+            raise GraderError(f"{self.spec} did not draw this problem, and cannot judge other answers to it")
+        return source.score_answer(answer, entry) == 1
+
+
+@cache
+def _source(task: Gym) -> Any:
+    if not find_spec("reasoning_gym"):
+        raise InputError("gym tasks need the 'gym' extra; in the checkout, run: pip install '.[gym]'")
+    from reasoning_gym.factory import DATASETS, create_dataset
+
+    if task.dataset not in DATASETS or task.dataset == "composite":
+        raise InputError(unknown("gym task", task.dataset, DATASETS.keys() - {"composite"}))
+    try:
+        return create_dataset(task.dataset, seed=0, size=ENTRIES, **dict(task.options))
+    except (TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"task gym:{task.dataset} cannot take these settings: {error}") from None
+
+
+@cache
+def _verifier(task: Gym) -> str:
+    """What its verifier needs: the "answer" or the whole "entry". It is "none" if it must not be run."""
+    score = type(_source(task)).score_answer
+    if task.checkable or EVALUATES.search(inspect.getsource(inspect.getmodule(score))):  # type: ignore[arg-type]
+        return "none"
+    return "entry" if "metadata" in inspect.getsource(score) else "answer"
+
+
+def _game(question: str) -> Problem:
+    statement = question.strip().partition("\n")[0]
+    numbers = re.search(r"\d{1,9}(?:, \d{1,9})+", statement)
+    if not (numbers and (target := re.search(r"\d{1,9}", statement.replace(numbers[0], "")))):
+        raise InputError("its first line does not name the numbers and a target, as reasoning-gym's does")
+    return Problem(tuple(sorted(map(int, numbers[0].split(",")))), (int(target[0]),))
+
+
+def _ends(question: str) -> tuple[str, str]:
+    if not (ends := re.search(r"'(\w+)' to '(\w+)'", question)):
+        raise InputError("it does not name the ladder's two ends in quotes, as reasoning-gym's do")
+    return ends[1], ends[2]

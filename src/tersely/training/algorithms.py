@@ -1,0 +1,105 @@
+"""RL algorithms, as combinations of small functions: a baseline, a return, an average and a loss."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tersely.training.values import Values
+
+AlgorithmName = Literal["rloo", "grpo", "dr-grpo", "reinforce++", "dapo", "ppo"]
+Advantages = list[Values | None]  # None is zero advantage throughout
+
+GAE_LAMBDA = 0.95
+
+
+def _scores(group: Sequence[Values]) -> list[float]:
+    return [values.score for values in group if math.isfinite(values.score)]
+
+
+def has_signal(group: Sequence[Values]) -> bool:
+    return len(set(_scores(group))) > 1
+
+
+def _each(group: Sequence[Values], advantage: Callable[[Values], Values]) -> Advantages:
+    signal = has_signal(group)
+    return [advantage(values) if signal and math.isfinite(values.score) else None for values in group]
+
+
+def leave_one_out(group: Sequence[Values]) -> Advantages:
+    """Each value less the mean score of the problem's other responses."""
+    scores = _scores(group)
+    return _each(group, lambda values: values.moved((values.score - math.fsum(scores)) / (len(scores) - 1)))
+
+
+def centred(group: Sequence[Values]) -> Advantages:
+    return _each(group, lambda values: values.moved(-fmean(_scores(group))))
+
+
+def standardised(group: Sequence[Values]) -> Advantages:
+    """Where all responses are correct, the division cancels alpha: length then counts as much as truth."""
+    return _each(
+        group, lambda values: values.moved(-fmean(_scores(group)), 1 / (stdev(_scores(group)) + 1e-6))
+    )
+
+
+def unchanged(group: Sequence[Values]) -> Advantages:
+    return _each(group, lambda values: values)
+
+
+def to_go(rewards: np.ndarray, decay: float = 1.0) -> np.ndarray:
+    """For each token, the discounted sum of the rewards from it on."""
+    from scipy.signal import lfilter  # slow to import
+
+    return lfilter([1], [1, -decay], rewards[::-1])[::-1]
+
+
+def generalised_advantages(rewards: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+    return to_go(rewards + np.append(estimates[1:], 0) - estimates, GAE_LAMBDA)
+
+
+def whiten(advantages: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """To mean 0 and deviation 1 over all the batch's tokens."""
+    flat = np.concatenate(advantages)
+    mean, deviation = flat.mean(), flat.std()
+    return [(each - mean) / (deviation + 1e-8) for each in advantages]
+
+
+def by_token(lengths: Sequence[int], limit: int) -> list[float]:
+    """The weight of each response's tokens in the loss, like the next two."""
+    return [1 / sum(lengths)] * len(lengths)
+
+
+def by_response(lengths: Sequence[int], limit: int) -> list[float]:
+    return [1 / (len(lengths) * length) for length in lengths]
+
+
+def by_limit(lengths: Sequence[int], limit: int) -> list[float]:
+    return [1 / (len(lengths) * limit)] * len(lengths)
+
+
+class Algorithm(NamedTuple):
+    baseline: Callable[[Sequence[Values]], Advantages]
+    average: Callable[[Sequence[int], int], list[float]]
+    clip: tuple[float, float] | None  # how far below and above 1 a token's probability ratio may pay
+    kl: Literal["k1", "k3", "return"]  # an estimator in the loss, or a cost in each token's return
+    epochs: int = 1
+    resamples: bool = False  # problems whose responses all score alike are replaced
+    critic: bool = False
+
+    @property
+    def grouped(self) -> bool:
+        """Whether a response is set against its own problem's others, and not against the whole batch."""
+        return self.kl != "return"
+
+
+ALGORITHMS: dict[str, Algorithm] = {
+    "rloo": Algorithm(leave_one_out, by_token, None, "k1"),
+    "grpo": Algorithm(standardised, by_response, (0.2, 0.2), "k3"),
+    "dr-grpo": Algorithm(centred, by_limit, (0.2, 0.2), "k3"),
+    "reinforce++": Algorithm(unchanged, by_token, (0.2, 0.2), "return"),
+    "dapo": Algorithm(standardised, by_token, (0.2, 0.28), "k3", epochs=2, resamples=True),
+    "ppo": Algorithm(unchanged, by_token, (0.2, 0.2), "return", epochs=2, critic=True),
+}

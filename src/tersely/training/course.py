@@ -1,0 +1,79 @@
+"""What a stage teaches and to which model, and how its material becomes token ids."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tersely.data.rows import Row
+from tersely.errors import InputError
+from tersely.models.local import LocalModel
+from tersely.progress import note
+from tersely.records import Problem
+from tersely.steps.forms import Action, Written, write
+from tersely.steps.styles import Style
+from tersely.tasks import Puzzle, Task
+
+
+class Example(NamedTuple):
+    prompt_ids: list[int]
+    ids: list[int]
+    untaught: list[int]  # positions in `ids` that take no loss
+
+
+@dataclass(frozen=True)
+class Course:
+    model: LocalModel
+    task: Task
+    problems: Sequence[Problem]
+    seed: str
+    imported: Sequence[Row] = ()  # the traces or pairs in the stage's file
+
+    @property
+    def puzzle(self) -> Puzzle:
+        assert isinstance(self.task, Puzzle)  # a recipe that needs a solver was refused otherwise
+        return self.task
+
+    def demonstrate(self, style: Style, problems: Sequence[Problem], rng: random.Random) -> list[Example]:
+        explored = ((problem, style.explore(self.puzzle, problem, rng)) for problem in problems)
+        return self.encode([(problem, actions) for problem, actions in explored if actions], style.gives_up)
+
+    def encode(self, traces: Sequence[tuple[Problem, list[Action]]], give_up: bool = False) -> list[Example]:
+        task, form = self.puzzle, self.model.card.form
+        written = [(problem, write(task, problem, actions, form, give_up)) for problem, actions in traces]
+        return list(filter(None, self._encode(written)))
+
+    def encode_texts(self, responses: Sequence[tuple[Problem, str]]) -> list[Example | None]:
+        """Where the prompt already opens the thinking tag, a response must not open it again."""
+        if self.model.opens_thinking:
+            responses = [(p, text.lstrip().removeprefix("<think>").lstrip("\n")) for p, text in responses]
+        return self._encode([(problem, Written(text, [], True)) for problem, text in responses])
+
+    def _encode(self, responses: Sequence[tuple[Problem, Written]]) -> list[Example | None]:
+        """None stands for a response over the model's limits, which is never cut.
+
+        A response is encoded apart from its prompt, so no chat template can rewrite it.
+        """
+        if not responses:
+            return []
+        model, card = self.model, self.model.card
+        prompts = model.encode_prompts([card.write_prompt(self.task, problem) for problem, _ in responses])
+        texts = [written.text for _, written in responses]
+        encodings = model.tokenizer.backend_tokenizer.encode_batch(texts, add_special_tokens=False)
+        examples: list[Example | None] = []
+        for prompt, (_, written), encoding in zip(prompts, responses, encodings, strict=True):
+            ids = encoding.ids + [model.end_id] * written.finished
+            tokens = {encoding.char_to_token(at) for span in written.untaught for at in range(*span)}
+            fits = len(ids) <= min(card.max_tokens, model.context - len(prompt))
+            examples.append(Example(prompt, ids, sorted(tokens - {None})) if fits else None)
+        return examples
+
+
+def require_enough(name: str, kept: int, made: int, *, quietly: bool = False) -> None:
+    if 2 * kept < made:
+        raise InputError(
+            f"most of stage {name}'s traces are over the limit ({made - kept:,} of {made:,}); "
+            "raise max_tokens or the stage's max_steps, or ask for shorter traces"
+        )
+    if kept < made and not quietly:
+        note(f"{name}: left out {made - kept:,} of {made:,} traces that were over max_tokens or max_steps")

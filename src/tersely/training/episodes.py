@@ -1,0 +1,54 @@
+"""Sample groups of responses and grade them: the first half of every stage that learns from a model."""
+
+import random
+from collections.abc import Sequence
+from statistics import fmean
+
+from tersely.models.local import LocalModel
+from tersely.steps.verdicts import judge
+from tersely.tasks import Puzzle
+from tersely.training.course import Course
+from tersely.training.recipe import SamplingStage
+from tersely.training.values import Episode
+
+Group = list[Episode]  # one problem's responses
+
+
+def sample_groups(
+    course: Course, stage: SamplingStage, rng: random.Random, writer: LocalModel | None = None
+) -> list[Group]:
+    """`stage.batch` problems, answered by the course's model or by `writer`."""
+    model, task, size = writer or course.model, course.task, stage.samples
+    problems = [p for p in rng.choices(course.problems, k=stage.batch) for _ in range(size)]
+    requests = [model.card.request(task, task.blind(problem), rng.getrandbits(63)) for problem in problems]
+    rollouts = model.generate(requests, course.model.card.decoding(stage.temperature, stage.max_tokens))
+    # Each is graded by one process only, since a grader's time limit could fall differently in another.
+    episodes = course.model.world.map(
+        lambda own: [Episode(p, r, judge(task, p, r.text, r.finish_reason)) for p, r in own],
+        list(zip(problems, rollouts, strict=True)),
+    )
+    return [episodes[start : start + size] for start in range(0, len(episodes), size)]
+
+
+def describe(course: Course, groups: Sequence[Group]) -> dict[str, float]:
+    episodes = [episode for group in groups for episode in group]
+    tokens = sum(len(episode.rollout.ids) for episode in episodes)
+    graded = [
+        episode.verdict.status == "correct" for episode in episodes if episode.verdict.status != "error"
+    ]
+    metrics = {
+        "accuracy": fmean(graded or [0]),
+        "tokens": tokens / len(episodes),
+        "entropy": -sum(sum(episode.rollout.logprobs) for episode in episodes) / tokens,
+        "sampled_tokens": tokens,
+    }
+    if isinstance(course.task, Puzzle):
+        metrics["steps"] = fmean(episode.verdict.trace.length for episode in episodes)
+        metrics["backtracks"] = fmean(episode.verdict.trace.backtracks for episode in episodes)
+    return metrics
+
+
+def ranked(group: Group) -> Group:
+    """From the shortest correct response to the longest wrong one. Ungraded ones are left out."""
+    graded = [episode for episode in group if episode.verdict.status not in ("error", "ungraded")]
+    return sorted(graded, key=lambda episode: (episode.verdict.status != "correct", len(episode.rollout.ids)))

@@ -1,0 +1,61 @@
+"""A helper process that answers one JSON line with another, and can be stopped at a time limit."""
+
+import json
+import subprocess
+import threading
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+
+class Worker:
+    """It starts on first use, and again after it has died. Threads take turns.
+
+    The program writes one line once it is ready, so that its start does not count against a time limit.
+    """
+
+    def __init__(self, command: Sequence[str], log: IO[bytes] | int = subprocess.DEVNULL) -> None:
+        self.command, self.log, self.turn = command, log, threading.Lock()
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, request: Any, seconds: float | None = None) -> Any:
+        """Raises ChildProcessError if the worker dies or runs out of time."""
+        with self.turn:
+            try:
+                return self._exchange(json.dumps(request).encode() + b"\n", seconds)
+            except BaseException:  # after Ctrl-C too, or its late reply would answer the next request
+                self.close()
+                raise
+
+    def close(self) -> None:
+        if self.process:
+            self.process = None
+            self._stop()
+
+    def _exchange(self, line: bytes, seconds: float | None) -> Any:
+        if starting := self.process is None:
+            self.process = subprocess.Popen(
+                self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log
+            )
+            self._stop = weakref.finalize(self, _stop, self.process)
+        assert self.process and self.process.stdin and self.process.stdout
+        if starting and not self.process.stdout.readline():
+            raise ChildProcessError("it could not start")
+        timer = threading.Timer(seconds or threading.TIMEOUT_MAX, self.process.kill)
+        timer.start()
+        try:
+            with suppress(BrokenPipeError):
+                self.process.stdin.write(line)
+                self.process.stdin.flush()
+            reply = self.process.stdout.readline()
+        finally:
+            timer.cancel()
+        if not reply.endswith(b"\n"):
+            raise ChildProcessError("it ran out of time or memory")
+        return json.loads(reply)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with suppress(BrokenPipeError), process:
+        process.kill()
