@@ -11,16 +11,16 @@ THINGS = ["apples", "pencils", "stickers", "marbles", "books", "coins", "cookies
 
 def problem(rng: random.Random) -> tuple[str, int]:
     (name, other), things = rng.sample(NAMES, 2), rng.choice(THINGS)
-    small, large = rng.randint(2, 9), rng.randint(10, 20)
-    few = rng.randint(2, 5)
+    a, b, unit = rng.randint(2, 12), rng.randint(2, 9), rng.choice(["cm", "m", "inches", "feet"])
+    owned, asked = f"{name} has {a} {things} and", f"How many {things}"
     return rng.choice(
         [
-            (f"{name} has {large} {things} and buys {small} more. How many are there now?", large + small),
-            (f"{name} has {small} {things} and {other} has {large}. How many is that in all?", large + small),
-            (f"{name} had {large} {things} and gave {small} to {other}. How many are left?", large - small),
-            (f"A box held {large} {things}. {name} took {small}. How many are still in it?", large - small),
-            (f"{name} has {few} bags with {small} {things} in each. How many {things} is that?", few * small),
-            (f"{name} puts {few * small} {things} into {few} equal piles. How many are in each?", small),
+            (f"{owned} buys {b} more. {asked} does {name} have now?", a + b),
+            (f"{owned} {other} has {b} {things}. {asked} do they have in total?", a + b),
+            (f"{name} had {a + b} {things} and gave away {b}. {asked} does {name} have left?", a),
+            (f"{name} has {b} bags with {a} {things} in each bag. {asked} does {name} have in total?", a * b),
+            (f"{name} shares {a * b} {things} equally among {b} friends. {asked} does each friend get?", a),
+            (f"What is the area of {name}'s rectangle, which is {a} {unit} long and {b} {unit} wide?", a * b),
         ]
     )
 

@@ -57,7 +57,7 @@ def test_other_names_can_be_mapped(tmp_path):
     [
         ("a.jsonl", JSONL + "{oops\n", "line 3 is not JSON"),
         ("a.jsonl", JSONL + '{"problem": "1 1 -> 7", "response": ""}', "line 3: .* unsolvable"),
-        ("a.jsonl", '{"query": "2 3 -> 6"}', "--field problem="),
+        ("a.jsonl", '{"text": "2 3 -> 6"}', "--field problem="),
         ("a.jsonl", '{"problem": "2 3 -> 6"}', "--field response="),
         ("a.jsonl", "", "no rows"),
         ("a.json", "[1]", "item 1"),

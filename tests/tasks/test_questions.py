@@ -29,6 +29,7 @@ MATHS = [
     ("42", "#### 42 " + "and then 7 more things were said. " * 15, "correct"),
     ("42", "#### 42\n" + "Then 7 more. " * 40, "correct"),
     ("10", "Answer: 5 is wrong. ... Answer: 10", "correct"),
+    ("44", r"So $\boxed{44}$. Check your answer: $44 + 1 = 45$.", "correct"),
     ("4", "maybe 3</think>4", "correct"),
     ("4", "<think>maybe 4", "truncated"),
     ("4", "[THINK]maybe 3[/THINK]It is 4.", "correct"),
@@ -156,7 +157,16 @@ def test_a_hub_data_set_is_read_by_split(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["leg_counting", "countdown", "word_ladder", "n_queens", "simple_integration", "tower_of_hanoi"]
+    "name",
+    [
+        "leg_counting",
+        "countdown",
+        "word_ladder",
+        "n_queens",
+        "simple_integration",
+        "game_of_life_halting",
+        "tower_of_hanoi",
+    ],
 )
 def test_gym_takes_its_own_answers_and_no_part_of_one(name):
     task = load_task(f"gym:{name}")

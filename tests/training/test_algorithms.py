@@ -27,7 +27,7 @@ def episode(status, tokens, text="x"):
 
 def weigh(algorithm, reference=None, critic=None):
     """Scores 0.8, 0.6 and -1 for one problem, in 2, 4 and 2 tokens; and -1 three times for another."""
-    stage = RlStage(kind="rl", algorithm=algorithm, kl=0, alpha=0.1, max_tokens=10)
+    stage = RlStage(kind="rl", algorithm=algorithm, kl=0, alpha=0.1, max_tokens=10, gae_lambda=0.95)
     model = SimpleNamespace(token_lines=lambda ids: [0] * len(ids), network=None)
     learner = rl.RlLearner(stage.model_copy(update={"algorithm": "rloo"}), SimpleNamespace(model=model))
     learner.algorithm, learner.critic = rl.ALGORITHMS[algorithm], critic

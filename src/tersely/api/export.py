@@ -43,7 +43,9 @@ def export(
     if (out := Path(out)).exists():
         raise InputError(f"{out} already exists; delete it, or choose another --out")
     rules = load_task(task or DEFAULT_TASK, trusted=True)
-    splits = split_problems(rules, str(data) if data else None, WHOLE if data else DRAWN, fields or {})
+    splits = split_problems(
+        rules, str(data) if data else None, WHOLE if data else DRAWN, fields or {}, exact=False
+    )
     with atomic(out) as folder:
         for split, problems in splits.items():
             records = [_record(target, rules, problem, index) for index, problem in enumerate(problems)]

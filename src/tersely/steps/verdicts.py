@@ -4,7 +4,7 @@ from tersely.errors import GraderError, RuleError, SolverLimit
 from tersely.records import Problem, Sample, Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import Move, Puzzle, Question, Task
-from tersely.tasks.answers import final_text, marked_answers, unmarked_answers, with_think_tags
+from tersely.tasks.answers import final_text, marked_answers, with_think_tags
 
 CUT_OFF = {"length", "max_tokens", "max_output_tokens", "truncated"}
 
@@ -29,7 +29,7 @@ def judge(task: Task, problem: Problem, response: str, finish_reason: str = "sto
     if not fault and not concludes:
         path = [Move(trace.steps[index].move, trace.steps[index].next_state) for index in trace.path]
         return Verdict("correct", task.plain_answer(problem, path), "the trace reaches the goal", trace)
-    plain = _check(task, problem, unmarked_answers(final), trace)
+    plain = _check(task, problem, task.unmarked_answers(final), trace)
     if plain.status == "correct" or concludes or not trace.steps:
         return plain
     return Verdict("wrong", None, fault or plain.reason, trace)

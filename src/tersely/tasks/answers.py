@@ -2,7 +2,9 @@
 
 import re
 
-LABEL = re.compile(r"\banswer[*_ ]{0,4}:[*_]{0,2}", re.IGNORECASE)
+LABEL = re.compile(
+    r"(?<!check your )(?<!check our )(?<!check the )\banswer[*_ ]{0,4}:[*_]{0,2}", re.IGNORECASE
+)
 TAG = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
 BRACE = re.compile(r"\\boxed\{|[{}]")
 TEXT_COMMAND = re.compile(r"\\text\{([^{}]*)\}")

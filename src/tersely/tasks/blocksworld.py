@@ -22,6 +22,8 @@ MAX_BLOCKS = 26
 SEARCH_BUDGET = 50_000  # states
 NAME = r"[a-z]\w{0,19}"
 VERB = re.compile(r"\b(pick[- _]?up|put[- _]?down|unstack|stack)\b")
+ACTION = re.compile(rf"[\W\d]*+(?:step[\W\d]++)?{VERB.pattern}")
+ASIDE = re.compile(r"(?<=[\w*.] )\([^()]*\)")
 FACT = re.compile(r"\(\s*(on|on-?table|holding)\s+([^()]*)\)")
 
 
@@ -125,6 +127,19 @@ class Blocksworld(Puzzle[Facts]):
 
         start, goal = arrange(), tuple(fact for fact in arrange() if fact[1] != TABLE)
         return None if self.solved(start, goal) else Problem(start, goal)
+
+    def unmarked_answers(self, text: str) -> list[str]:
+        """The longest list of actions, or the last of several, without remarks indented or in brackets."""
+        indents = [
+            (len(line) - len(line.lstrip()), line) for line in text.lower().split("\n") if line.strip()
+        ]
+        margin = min((indent for indent, line in indents if ACTION.match(line)), default=0)
+        lines = [line for indent, line in indents if indent <= margin + 1]
+        lists = [
+            list(run) for listed, run in itertools.groupby(lines, lambda x: bool(ACTION.match(x))) if listed
+        ]
+        plan = max(reversed(lists), key=len, default=[])
+        return ["\n".join(ASIDE.sub("", line) for line in plan)] if plan else super().unmarked_answers(text)
 
     def check(self, problem: Problem[Facts], answer: str) -> None:
         """Actions may be PDDL or prose: each is a verb, and the blocks that are named after it."""

@@ -1,8 +1,11 @@
 """Tasks from reasoning-gym. Only a full score is correct, and no verifier that evaluates an answer is run."""
 
 import inspect
+import io
 import random
 import re
+import sys
+from contextlib import redirect_stdout
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, ClassVar, Self
@@ -10,14 +13,19 @@ from typing import Any, ClassVar, Self
 from tersely.config import unknown
 from tersely.errors import GraderError, InputError, RuleError
 from tersely.records import Problem
+from tersely.tasks.answers import TAG
 from tersely.tasks.base import write_spec
 from tersely.tasks.game_of_x import GameOfX
 from tersely.tasks.maths import same_maths
 from tersely.tasks.question import Question
 
-ENTRIES = 10**6
+ENTRIES, FEW_ENTRIES = 10**6, 10**4
+FEW = ("acre", "gsm_symbolic", "list_functions", "word_ladder")  # made ahead, or limited in size
+LENIENT = ("game_of_life_halting", "letter_jumble")  # theirs give a full score to some wrong answers
 ARITHMETIC = ("countdown", "puzzle24")  # theirs evaluate the answer, and can miss which numbers it uses
-ALGEBRA = ("intermediate_integration", "polynomial_multiplication", "simple_integration")
+MATHS = ("gsm_symbolic", "intermediate_integration", "polynomial_multiplication", "simple_integration")
+HARMLESS = ("bitwise_arithmetic", "codeio", "propositional_logic")  # they evaluate only their own text
+ITEM = re.compile(r"[^\s,\[\]'\"]+")
 EVALUATES = re.compile(r"(?<!\w)(?:eval|exec|parse_expr|sympify)\(")
 # Where a verifier needs more than the gold answer, that answer ends with the number of its entry.
 ENTRY = re.compile(r"(.*?) ?(?:\(entry (\d{1,6})\))?", re.DOTALL)
@@ -50,7 +58,8 @@ class Gym(Question):
         return self.dataset in (*ARITHMETIC, "word_ladder")
 
     def make(self, rng: random.Random) -> tuple[str, str]:
-        entry = _source(self)[index := rng.randrange(ENTRIES)]
+        with redirect_stdout(io.StringIO()):  # some of its tasks print
+            entry = _source(self)[index := rng.randrange(len(_source(self)))]
         answer = "" if entry["answer"] is None else entry["answer"]
         return entry["question"], f"{answer} (entry {index})" if _verifier(self) == "entry" else answer
 
@@ -66,11 +75,16 @@ class Gym(Question):
         self.canonical(problem := super().read_problem(text, answer))
         return problem
 
+    def extract(self, text: str) -> str:
+        """A tag's text is taken as it stands: here a full stop or a dollar sign can be part of the answer."""
+        return tagged[-1].strip() if (tagged := TAG.findall(text)) else super().extract(text)
+
     def check(self, problem: Problem, answer: str) -> None:
         if self.dataset in ARITHMETIC:
             return GameOfX().check(_game(problem.start), answer)
         try:
-            return super().check(problem, answer)
+            with redirect_stdout(io.StringIO()):
+                return super().check(problem, answer)
         except (RuleError, GraderError):
             raise
         except Exception as error:  # several of its verifiers fail on text that is no answer at all
@@ -83,15 +97,19 @@ class Gym(Question):
             ends = {"start_word": start, "end_word": end, "word_length": len(start)}
             return source.score_answer(answer, {"metadata": ends}) == 1
         gold, index = ENTRY.fullmatch(gold).groups()  # type: ignore[union-attr]
-        if self.dataset in ALGEBRA:
+        if self.dataset in MATHS:
             return same_maths(*(re.sub(r"\+ *C$", "", text).replace("**", "^") for text in (answer, gold)))
         if answer.split() == gold.split():
             return True
+        if self.dataset == "fraction_simplification":  # theirs reads only the first fraction
+            return re.findall(r"\d+", answer) == re.findall(r"\d+", gold) and same_maths(answer, gold)
         if (verifier := _verifier(self)) == "none":
-            return False
+            return ITEM.findall(answer) == ITEM.findall(gold)
         entry = source[int(index)] if index else {"question": question, "answer": gold}
         if verifier == "entry" and (not index or entry["question"].split() != question.split()):
             raise GraderError(f"{self.spec} did not draw this problem, and cannot judge other answers to it")
+        if self.dataset == "n_queens":
+            return answer.split() in [board.split() for board in entry["metadata"]["valid_answers"]]
         return source.score_answer(answer, entry) == 1
 
 
@@ -103,8 +121,9 @@ def _source(task: Gym) -> Any:
 
     if task.dataset not in DATASETS or task.dataset == "composite":
         raise InputError(unknown("gym task", task.dataset, DATASETS.keys() - {"composite"}))
+    size = FEW_ENTRIES if task.dataset in FEW else ENTRIES
     try:
-        return create_dataset(task.dataset, seed=0, size=ENTRIES, **dict(task.options))
+        return create_dataset(task.dataset, seed=0, size=size, **dict(task.options))
     except (TypeError, ValueError, AssertionError) as error:
         raise InputError(f"task gym:{task.dataset} cannot take these settings: {error}") from None
 
@@ -113,7 +132,9 @@ def _source(task: Gym) -> Any:
 def _verifier(task: Gym) -> str:
     """What its verifier needs: the "answer" or the whole "entry". It is "none" if it must not be run."""
     score = type(_source(task)).score_answer
-    if task.checkable or EVALUATES.search(inspect.getsource(inspect.getmodule(score))):  # type: ignore[arg-type]
+    evaluates = EVALUATES.search(inspect.getsource(sys.modules[score.__module__]))
+    unsafe = evaluates and task.dataset not in (*HARMLESS, "n_queens")
+    if task.checkable or unsafe or task.dataset in LENIENT:
         return "none"
     return "entry" if "metadata" in inspect.getsource(score) else "answer"
 

@@ -66,7 +66,7 @@ def same_maths(answer: str, gold: str) -> bool:
 
 
 def _number(text: str) -> Fraction | None:
-    if len(text) > 400 or not (match := IN_WORDS.fullmatch(text)):
+    if len(text) > MAX_ANSWER or not (match := IN_WORDS.fullmatch(text)):
         return None
     top, _, bottom = re.sub("[,$€£]", "", match[1]).replace("−", "-").partition("/")
     return Fraction(top) / int(bottom or 1) if int(bottom or 1) else None

@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, NamedTuple
 
 from tersely.errors import InputError, RuleError, SolverLimit, quote
 from tersely.records import Problem, State
+from tersely.tasks.answers import unmarked_answers
 from tersely.tasks.base import Task
 
 MAX_PROBLEM_CHARACTERS = 2_000
@@ -62,6 +63,10 @@ class Puzzle(Task, Generic[State]):
 
     @abstractmethod
     def plain_answer(self, problem: Problem[State], path: Sequence[Move[State]]) -> str: ...
+
+    def unmarked_answers(self, text: str) -> list[str]:
+        """Readings of a final text that marks no answer."""
+        return unmarked_answers(text)
 
     def solved(self, state: State, goal: State) -> bool:
         return state == goal

@@ -12,8 +12,6 @@ from tersely.training.values import Values
 AlgorithmName = Literal["rloo", "grpo", "dr-grpo", "reinforce++", "dapo", "ppo"]
 Advantages = list[Values | None]  # None is zero advantage throughout
 
-GAE_LAMBDA = 0.95
-
 
 def _scores(group: Sequence[Values]) -> list[float]:
     return [values.score for values in group if math.isfinite(values.score)]
@@ -56,8 +54,8 @@ def to_go(rewards: np.ndarray, decay: float = 1.0) -> np.ndarray:
     return lfilter([1], [1, -decay], rewards[::-1])[::-1]
 
 
-def generalised_advantages(rewards: np.ndarray, estimates: np.ndarray) -> np.ndarray:
-    return to_go(rewards + np.append(estimates[1:], 0) - estimates, GAE_LAMBDA)
+def generalised_advantages(rewards: np.ndarray, estimates: np.ndarray, decay: float) -> np.ndarray:
+    return to_go(rewards + np.append(estimates[1:], 0) - estimates, decay)
 
 
 def whiten(advantages: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -55,12 +55,16 @@ def _import(stage: SftStage | DpoStage, task: Task, splits: Splits) -> list[Row]
     return kept
 
 
-def split_problems(task: Task, data: str | None, sizes: Problems, fields: Mapping[str, str]) -> Splits:
+def split_problems(
+    task: Task, data: str | None, sizes: Problems, fields: Mapping[str, str], *, exact: bool = True
+) -> Splits:
     """The seed plays no part, so runs with different seeds can be paired on their test problems."""
     if data is None:
         return {
-            "test": draw_problems(task, "test", sizes.test, at_least=sizes.test),
-            "validation": draw_problems(task, "validation", sizes.validation, at_least=sizes.validation),
+            "test": draw_problems(task, "test", sizes.test, at_least=sizes.test if exact else 1),
+            "validation": draw_problems(
+                task, "validation", sizes.validation, at_least=sizes.validation if exact else 1
+            ),
             "train": draw_problems(task, "train", sizes.train),
         }
     distinct = {

@@ -70,6 +70,7 @@ class RlStage(SamplingStage, Reward):
     kind: Literal["rl"]
     algorithm: AlgorithmName = "rloo"
     epochs: int | None = Field(None, ge=1, le=100, description="optimizer steps on each update's responses")
+    gae_lambda: float = Field(1.0, ge=0, le=1, description="lower, PPO leans more on its value head")
     entropy: float = Field(0, ge=0, description="the weight of an entropy bonus")
     entropy_target: float | None = Field(None, gt=0, description="the bonus is paid only below this")
     kl: float = Field(0.1, ge=0, description="the weight of the KL term to the starting model")

@@ -125,7 +125,10 @@ class RlLearner(Learner):
             own[-1] += score
         model = self.course.model
         estimates = read_all(model, model.network, rollouts, 1.0, lambda reading: critic(reading.hidden))
-        advantages = [generalised_advantages(r, e.numpy()) for r, e in zip(rewards, estimates, strict=True)]
+        advantages = [
+            generalised_advantages(r, e.numpy(), self.stage.gae_lambda)
+            for r, e in zip(rewards, estimates, strict=True)
+        ]
         return {"advantage": whiten(advantages), "returns": list(map(to_go, rewards))}
 
     def _reinforce(self, weighed: Weighed, entropy: float, first: bool) -> dict[str, float]:
