@@ -31,7 +31,7 @@ LENGTHS = {  # each gets about as many tokens as the run's own AoT-SFT stage
     for length in (10, 20, 37)
 }
 ALONE = rl | {"coached": 0, "drills": 0, "lesson_steps": 1, "scratch_rate": 0.001}
-STAGES = LENGTHS | {name: ALONE | {"algorithm": name} for name in ALGORITHMS}
+STAGES = LENGTHS | {name.replace("++", "-pp"): ALONE | {"algorithm": name} for name in ALGORITHMS}
 STAGES |= {
     "more-sft": sft | {"start": "aot-sft", "updates": longer, "traces": 10**6},
     "lessons-only": rl | {"policy": 0, "kl": 0},

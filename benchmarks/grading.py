@@ -3,7 +3,6 @@
 import argparse
 import csv
 import json
-import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -54,18 +53,7 @@ def gym(name: str) -> Iterator[Row]:
 
 def blocksworld() -> Iterator[Row]:
     for row in trace_file("r1_blocksworld_3")["instances"]:
-        start, goal = (
-            ", ".join(
-                f"{lower} {upper}"
-                for upper, lower in re.findall(r"(\w+) block is on (?:top of )?the (\w+)", part)
-            )
-            for part in row["query"].rpartition("[STATEMENT]")[2].split("My goal")
-        )
-        yield {
-            "problem": f"{start} -> {goal}",
-            "response": row["llm_raw_response"],
-            "right": row["llm_correct"],
-        }
+        yield {"problem": row["query"], "response": row["llm_raw_response"], "right": row["llm_correct"]}
 
 
 def check(title: str, task: str, rows: list[Row]) -> float:

@@ -6,6 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+import tersely
 from tersely.data.runs import Run
 from tersely.tasks import TASKS
 from tersely.training.recipe import DpoStage, Recipe, RlStage, SftStage, StarStage
@@ -14,10 +15,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened):
+def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened, tmp_path):
     schemas = runpy.run_path(str(ROOT / "docs/schemas/generate.py"))["SCHEMAS"]
     config = Run(tiny_run).config()
+    tersely.audit(tiny_run, out=tmp_path)
     stored = {
+        "audit": [json.loads((tmp_path / "audit.json").read_text())],
         "summary": [json.loads((tiny_run / "summary.json").read_text())],
         "sample": map(json.loads, (tiny_run / "samples/aot-o3.jsonl").read_text().splitlines()),
         "metrics": Run(tiny_run).metrics(),

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from tersely.analysis.findings import Audit
 from tersely.models.base import Card
 from tersely.records import Metrics, Preflight, Sample, Summary
 from tersely.training.recipe import Recipe
@@ -14,6 +15,7 @@ RECORDS = {
     "recipe": Recipe,
     "card": Card,
     "preflight": Preflight,
+    "audit": Audit,
 }
 SCHEMAS = {name: record.model_json_schema() for name, record in RECORDS.items()}
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tersely.errors import InputError
 
 if TYPE_CHECKING:
+    from tersely.api.audit import audit
     from tersely.api.eval import eval
     from tersely.api.export import export
     from tersely.api.grade import grade
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from tersely.api.traces import traces
     from tersely.api.train import train
 
-__all__ = ["InputError", "eval", "export", "grade", "report", "solve", "traces", "train"]
+__all__ = ["InputError", "audit", "eval", "export", "grade", "report", "solve", "traces", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -18,8 +19,8 @@ def visit():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
 
-        def visit(path, width=1200):
-            page = browser.new_page(viewport={"width": width, "height": 900})
+        def visit(path, width=1200, scheme="light"):
+            page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme)
             page.on("pageerror", trouble.append)
             page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
             page.goto(path.as_uri())
@@ -58,3 +59,30 @@ def test_runs_are_compared_and_their_text_stays_text(visit, tiny_run, tmp_path):
     assert "<b>'other'/aot-o3 vs tiny/aot-o3\t+0.0" in page.inner_text("#results")
     assert HOSTILE in page.text_content("#trees")
     assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 390]
+
+
+@pytest.mark.parametrize(
+    ("width", "scheme", "paper"), [(1200, "light", "255, 255, 255"), (390, "dark", "21, 23, 27")]
+)
+def test_the_audit_page_browses_traces_as_text(visit, tmp_path, width, scheme, paper):
+    thought = "Let me see.\n\nOne way.\n\nAlternatively, the answer is 4.\n\nWait. {}"
+    rows = [
+        {"problem": f"sum {n}", "answer": 4, "reasoning": thought.format(n), "response": "4"}
+        for n in range(120)
+    ]
+    rows.append({"problem": HOSTILE, "answer": 4, "reasoning": thought.format(HOSTILE), "response": HOSTILE})
+    for name in ("<i>a", "b"):
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    tersely.audit(tmp_path / "<i>a.jsonl", tmp_path / "b.jsonl", out=tmp_path / "out")
+    page = visit(tmp_path / "out/audit.html", width, scheme)
+    assert (
+        "b.jsonl vs <i>a.jsonl\t+0.0" in page.inner_text("#results") and page.locator(".item").count() == 50
+    )
+    page.fill("#search", "HACKED")
+    page.locator(".item").last.click()
+    assert page.locator(".item").count() == 2 and page.text_content("#trace pre .after") == f"Wait. {HOSTILE}"
+    kinds = [node.get_attribute("class") for node in page.locator("#trace circle").all()]
+    assert kinds == ["needed", "dead", "answer", "after"]
+    colour = "getComputedStyle(document.body).backgroundColor"
+    state = f"[window.hacked, document.documentElement.scrollWidth, {colour}]"
+    assert page.evaluate(state) == [None, width, f"rgb({paper})"]

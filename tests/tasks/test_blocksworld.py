@@ -28,7 +28,7 @@ def test_a_folder_of_pddl_is_a_data_file(tmp_path):
     [
         ("(unstack c a)\n(put-down c)\n(pick-up b)\n(stack b c)\n(pick-up a)\n(stack a b)", "is right"),
         (
-            "1. Unstack C\n  - stack it later\n2. Put down C, pick up B, stack B on C, pick up A, stack A B\nOK",
+            "1. Unstack C\n  - stack it\n2. Put down C, pick up B, stack B C, pick up A, stack A B\nOK",
             "is right",
         ),
         ("(pick-up a) (stack a b)", "action 1: 'pick-up a' is not possible"),

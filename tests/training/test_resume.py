@@ -1,3 +1,4 @@
+import shutil
 import signal
 
 import pytest
@@ -58,3 +59,12 @@ def test_a_damaged_checkpoint_is_named(tiny_recipe, tiny_run, tmp_path):
     (tmp_path / "checkpoints/rules.pt").write_bytes(b"PK\x03\x04 and no more")
     with pytest.raises(tersely.InputError, match=r"rules\.pt is damaged"):
         tersely.train(tiny_recipe, out=tmp_path)
+
+
+def test_a_folder_from_before_a_key_was_added_is_still_the_same_run(tiny_recipe, tiny_run, tmp_path):
+    old = shutil.copytree(tiny_run, tmp_path / "old")
+    added = ("lora", "preflight", "baselines", "parallel", "tolerance", "algorithm", "length_reward")
+    lines = (old / "config.toml").read_text().splitlines()
+    (old / "config.toml").write_text("\n".join(line for line in lines if not line.startswith(added)))
+    (old / "summary.json").unlink()
+    assert tersely.train(tiny_recipe, out=old) == Run(tiny_run).summary()

@@ -161,6 +161,26 @@ def grade(
 
 
 @app.command()
+def audit(
+    files: Annotated[list[Path], Argument(help="Logs of responses, or run folders; several are compared.")],
+    task: Task = None,
+    field: Annotated[
+        list[str] | None, Option(metavar="FIELD=PATH", help="Name a field, as in response=runs[].text.")
+    ] = None,
+    tokenizer: Annotated[str | None, Option(help="Counts tokens where the log does not.")] = None,
+    price: Annotated[float | None, Option(help="Of a million tokens.")] = None,
+    export: Annotated[bool, Option("--export", help="Write pruned traces and preference pairs.")] = False,
+    out: Annotated[Path | None, Option(help="A folder for the page; by default under runs/.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show where reasoning was wasted, and what cutting it would save."""
+    found = tersely.audit(
+        *files, task=task, fields=_columns(field), tokenizer=tokenizer, price=price, export=export, out=out
+    )
+    print(found.model_dump_json() if as_json else show.audit(found))
+
+
+@app.command()
 def traces(
     task: Annotated[str, Option(help=TASK_HELP)],
     count: Annotated[int, Option(help="How many, each of a different problem.")] = 10,

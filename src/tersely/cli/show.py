@@ -9,6 +9,7 @@ from tersely.errors import quote
 from tersely.pages import tables
 
 if TYPE_CHECKING:
+    from tersely.analysis.findings import Audit
     from tersely.records import Grades, Solution, Summary
 
 LISTED_FAILURES = 10
@@ -22,6 +23,14 @@ def summary(summary: Summary) -> str:
     if summary.comparisons:
         lines += ["", _align(tables.comparisons(summary.comparisons, summary.unit))]
     return "\n".join(lines)
+
+
+def audit(audit: Audit) -> str:
+    blocks = [_align(tables.findings(audit.files) + tables.anatomy(audit.files)[-len(tables.FLAGS) :])]
+    blocks += [_align(tables.comparisons(audit.comparisons, "tokens"))] if audit.comparisons else []
+    return _printable(
+        "\n\n".join([*blocks, "\n".join([*tables.advice(audit), f"See each trace: {audit.report}"])])
+    )
 
 
 def solution(solution: Solution) -> str:

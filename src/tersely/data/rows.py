@@ -21,6 +21,7 @@ NAMES = {
     "answer": (
         "answer",
         "gold",
+        "expected_answer",
         "final_answer",
         "answerkey",
         "solution",
@@ -71,9 +72,9 @@ def read_rows(
     rows = []
     for place, record in read_records(path, {*names["problem"], *names["response"], *names["answer"]}):
         try:
-            values = _values(record, names, required)
+            values = read_fields(record, names, required)
             rules = task or load_task(values.get("task") or DEFAULT_TASK)
-            problem = read_problem(rules, *_problem_and_gold(rules, values))
+            problem = read_problem(rules, *problem_and_gold(rules, values))
             if "answer" in needs and not rules.checkable and rules.gold(problem) is None:
                 raise InputError(
                     "it has no gold answer; add one, or pass --field answer=NAME, or for a puzzle --task NAME"
@@ -86,7 +87,7 @@ def read_rows(
     return rows
 
 
-def _problem_and_gold(task: Task, values: Mapping[str, str]) -> tuple[str, str | None]:
+def problem_and_gold(task: Task, values: Mapping[str, str]) -> tuple[str, str | None]:
     text, target = values["problem"], values.get("target")
     if isinstance(task, Puzzle):
         return f"{text} -> {target}" if target and "->" not in text else text, None
@@ -109,7 +110,7 @@ def _row(task: Task, problem: Problem, values: Mapping[str, str]) -> Row:
     )
 
 
-def _values(record: Any, names: Mapping[str, tuple[str, ...]], required: set[str]) -> dict[str, str]:
+def read_fields(record: Any, names: Mapping[str, tuple[str, ...]], required: set[str]) -> dict[str, str]:
     record = {"problem": record} if isinstance(record, str) else record
     if not isinstance(record, dict):
         raise InputError("it is not an object with a 'problem' field")

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ FORMATS = {
     ".tsv": "csv",
     ".parquet": "parquet",
 }
+OWN_LISTS = ("choices", "messages", "output", "prompt")  # these belong to one record
 HEADER_WITHIN = 20  # lines
 
 
@@ -53,8 +54,15 @@ def write_records(path: Path, records: list[dict[str, Any]]) -> None:
                 stream.writelines(json.dumps(record) + "\n" for record in records)
 
 
-def read_records(path: Path, headings: Collection[str]) -> Records:
-    """`headings` are column names, any of which tells a CSV file's header from a title above it."""
+def _refuse(fault: str) -> None:
+    raise ValueError(fault)
+
+
+def read_records(path: Path, headings: Collection[str], broken: Callable[[str], None] = _refuse) -> Records:
+    """`headings` are column names, any of which tells a CSV file's header from a title above it.
+
+    `broken` is told of each line that cannot be read. JSONL is read a line at a time.
+    """
     if str(path).startswith(hub.PREFIX):
         yield from hub.read_hub(str(path))
         return
@@ -68,41 +76,45 @@ def read_records(path: Path, headings: Collection[str]) -> Records:
         if kind == "parquet":
             yield from _parquet(path)
             return
-        text = path.read_text(encoding="utf-8-sig")
-        yield from (
-            _csv(text, headings) if kind == "csv" else _json(text) if kind == "json" else _json_lines(text)
-        )
+        with path.open(encoding="utf-8-sig") as stream:
+            if kind == "jsonl":
+                yield from _json_lines(stream, broken)
+            else:
+                yield from (
+                    _csv(stream.read(), headings, broken) if kind == "csv" else _json(stream.read(), broken)
+                )
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def _json_lines(text: str) -> Records:
-    for number, line in enumerate(text.split("\n"), 1):
+def _json_lines(lines: Iterable[str], broken: Callable[[str], None]) -> Records:
+    for number, line in enumerate(lines, 1):
         try:
             if line.strip():
                 yield f"line {number}", json.loads(line)
-        except json.JSONDecodeError as error:
-            raise ValueError(f"line {number} is not JSON ({error.msg}); mend or remove it") from None
+        except (ValueError, RecursionError) as error:
+            broken(f"line {number} is not JSON ({getattr(error, 'msg', error)}); mend or remove it")
 
 
-def _json(text: str) -> Records:
+def _json(text: str, broken: Callable[[str], None]) -> Records:
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise
-        yield from _json_lines(text)
+        yield from _json_lines(text.split("\n"), broken)
         return
     if isinstance(data, dict):
-        tables = [v for v in data.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        lists = (value for key, value in data.items() if key not in OWN_LISTS and isinstance(value, list))
+        tables = [value for value in lists if value and isinstance(value[0], dict)]
         data = tables[0] if len(tables) == 1 else [data]
     for number, record in enumerate(data if isinstance(data, list) else [data], 1):
         yield f"item {number}", record
 
 
-def _csv(text: str, headings: Collection[str]) -> Records:
+def _csv(text: str, headings: Collection[str], broken: Callable[[str], None]) -> Records:
     csv.field_size_limit(2**31 - 1)
     skipped, delimiter = _find_header(text, headings)
     lines = io.StringIO(text).readlines()[skipped:]
@@ -113,10 +125,9 @@ def _csv(text: str, headings: Collection[str]) -> Records:
             raise csv.Error(f"two columns are named {twice[0]!r}")
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(
-                    f"more cells than columns; put quotes round any cell that holds {delimiter!r}"
-                )
-            if any(cell.strip() for cell in cells) and cells != header:
+                advice = f"put quotes round any cell that holds {delimiter!r}"
+                broken(f"line {skipped + reader.line_num}: more cells than columns; {advice}")
+            elif any(cell.strip() for cell in cells) and cells != header:
                 padded = cells + [""] * len(header)
                 yield f"line {skipped + reader.line_num}", dict(zip(header, padded, strict=False))
     except csv.Error as error:

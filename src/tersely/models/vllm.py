@@ -48,7 +48,9 @@ class VllmSampler:
             (path := Path(self.folder.name, "model.safetensors")).unlink(missing_ok=True)  # it may be mapped
             save_file(weights, path)
         # With the seed alone, different prompts would share their random draws.
-        jobs = [(r.prompt, hash((r.seed, r.prompt)) % 2**63, r.limit, [*stop_ids, *r.stops]) for r in responses]
+        jobs = [
+            (r.prompt, hash((r.seed, r.prompt)) % 2**63, r.limit, [*stop_ids, *r.stops]) for r in responses
+        ]
         replies = self._ask({"reload": self.stale, "temperature": temperature, "jobs": jobs})
         self.stale = False
         for response, (ids, logprobs) in zip(responses, replies, strict=True):

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tersely.analysis.findings import AuditRow, Findings, Point
 from tersely.records import Result, Sample
 
 Figure = dict[str, Any]
 
 COLOURS = ("#8a8f98", "#e08a1e", "#2f7de1", "#1f9d6b", "#c252a8", "#d1493f", "#7b68d9", "#2aa3b8")
+SHARES = {"tickformat": ".0%", "range": [0, 1.03]}  # an axis
 CURVES = {
     "loss": "Supervised loss",
     "accuracy": "Accuracy of training samples",
@@ -64,7 +66,7 @@ def accuracy_against_length(results: Sequence[Result], colours: Mapping[str, str
         for result in results
         for length in [getattr(result, f"mean_{unit}")]
     ]
-    return _figure(f"Accuracy against mean {unit}", data, f"mean {unit}", tickformat=".0%", range=[0, 1.03])
+    return _figure(f"Accuracy against mean {unit}", data, f"mean {unit}", **SHARES)
 
 
 def solved_within(samples: Mapping[str, Sequence[Sample]], colours: Mapping[str, str], unit: str) -> Figure:
@@ -78,7 +80,7 @@ def solved_within(samples: Mapping[str, Sequence[Sample]], colours: Mapping[str,
         data.append(
             {"name": name, "y": (solved / len(each)).round(4).tolist(), "mode": "lines", "line": line}
         )
-    return _figure(f"Share solved within a number of {unit}", data, unit, tickformat=".0%", range=[0, 1.03])
+    return _figure(f"Share solved within a number of {unit}", data, unit, **SHARES)
 
 
 def training_curves(
@@ -101,3 +103,63 @@ def training_curves(
             scale = {"type": "log", "dtick": "D2"} if key == "loss" else {}
             figures.append(_figure(title, data, "update", **scale))
     return figures
+
+
+def budget_curves(curves: Mapping[str, Sequence[Point]], colours: Mapping[str, str]) -> Figure:
+    data = [
+        {
+            "name": name,
+            "x": [int(point.label) for point in points],
+            "y": [point.accuracy for point in points],
+            "mode": "lines" if len(points) > 1 else "markers",
+            "line": {"shape": "hv", "color": colours[name]},
+        }
+        for name, points in curves.items()
+    ]
+    return _figure("Accuracy against a cap on thinking", data, "thinking tokens allowed", **SHARES)
+
+
+def accuracy_by(title: str, bars: Mapping[str, Sequence[Point]], colours: Mapping[str, str]) -> Figure:
+    data = [
+        {
+            "name": name,
+            "type": "bar",
+            "x": [html.escape(point.label, quote=False) for point in points],
+            "y": [point.accuracy for point in points],
+            "text": [f"{point.tokens:,.0f} tokens" for point in points],
+            "marker": {"color": colours[name]},
+        }
+        for name, points in bars.items()
+    ]
+    return _figure(title, data, "", **SHARES)
+
+
+def sampling_curves(files: Sequence[Findings], colours: Mapping[str, str]) -> Figure:
+    ways = (
+        ("pass@k", "pass_at_k", "solid"),
+        ("cons@k", "cons_at_k", "dash"),
+        ("shortest", "shortest_of_k", "dot"),
+    )
+    data = [
+        {
+            "name": f"{each.name} {label}" if len(files) > 1 else label,
+            "x": list(shares),
+            "y": list(shares.values()),
+            "line": {"color": colours[each.name], "dash": dash},
+        }
+        for each in files
+        for label, key, dash in ways
+        if len(shares := getattr(each, key)) > 1
+    ]
+    return _figure("Accuracy with k samples", data, "k", **SHARES)
+
+
+def length_histogram(rows: Sequence[AuditRow], colours: Mapping[str, str]) -> Figure:
+    edges, data = np.histogram_bin_edges([row.tokens for row in rows], 40), []
+    for name in dict.fromkeys(row.file for row in rows):
+        counts = np.histogram([row.tokens for row in rows if row.file == name], edges)[0].tolist()
+        middles = ((edges[1:] + edges[:-1]) / 2).tolist()
+        data.append(
+            {"name": name, "type": "bar", "x": middles, "y": counts, "marker": {"color": colours[name]}}
+        )
+    return _figure("Traces by length", data, "tokens")

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tersely.analysis.metrics import compare
-from tersely.data.atomic import write_text
 from tersely.data.runs import Run
 from tersely.errors import InputError
 from tersely.pages import charts, tables
+from tersely.pages.render import render
 from tersely.pages.trees import Tree, lay_out
 from tersely.progress import note
 from tersely.records import Comparison, Sample, Summary
@@ -36,11 +36,7 @@ def conclude(run: Run) -> Summary:
 
 
 def write_report(runs: Sequence[Run], path: Path) -> None:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-    from plotly.offline import get_plotlyjs
-
-    templates = Environment(loader=PackageLoader("tersely.pages"), autoescape=True, undefined=StrictUndefined)
-    write_text(path, templates.get_template("report.html").render(plotly=get_plotlyjs(), **_contents(runs)))
+    render("report.html", path, **_contents(runs))
 
 
 def _contents(runs: Sequence[Run]) -> dict[str, Any]:

@@ -6,13 +6,27 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tersely.analysis.findings import Audit, Findings
     from tersely.records import Comparison, Result, StageCost
 
 Table = list[list[str]]
 
+CAP_HOLDS = 0.02  # the accuracy that it may lose on the problems that check it
+MONEY = {"spent": "spent", "cap": "a cap saves", "oracle": "an oracle saves"}
+FLAGS = {
+    "long": "Long chain of thought",
+    "overthinks": "Overthinks",
+    "abandons": "Abandons a right answer",
+    "underthinks": "Underthinks",
+}
+
 
 def share(value: float, interval: tuple[float, float]) -> str:
     return f"{value:.1%} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+
+
+def _points(change: float, interval: tuple[float, float]) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * each for each in (change, *interval)))
 
 
 def _known(value: float | None, form: str) -> str:
@@ -49,13 +63,13 @@ def results(results: Sequence[Result], unit: str = "steps") -> Table:
 def comparisons(comparisons: Sequence[Comparison], unit: str = "steps") -> Table:
     rows = [["Paired", "Accuracy, points", f"Change in {unit}"]]
     for each in comparisons:
-        gain, change = (100 * x for x in (each.accuracy_gain, *each.accuracy_gain_ci)), "-"
+        gain, change = _points(each.accuracy_gain, each.accuracy_gain_ci), "-"
         cut, span = (
             (each.step_cut, each.step_cut_ci) if unit == "steps" else (each.token_cut, each.token_cut_ci)
         )
         if cut is not None and span is not None:
             change = f"{-cut:+.0%} ({-100 * span[1]:+.0f} to {-100 * span[0]:+.0f})"
-        rows.append([f"{each.name} vs {each.baseline}", "{:+.1f} ({:+.1f} to {:+.1f})".format(*gain), change])
+        rows.append([f"{each.name} vs {each.baseline}", gain, change])
     return rows
 
 
@@ -64,3 +78,53 @@ def stages(costs: Sequence[StageCost]) -> Table:
         [cost.name, f"{cost.seconds:,.0f}", f"{cost.supervised_tokens:,}", f"{cost.sampled_tokens:,}"]
         for cost in costs
     ]
+
+
+def findings(files: Sequence[Findings]) -> Table:
+    """A column for each file. A figure that none of them has is left out."""
+    lines: dict[str, Callable[[Findings], object]] = {
+        "Traces": lambda f: f"{f.traces:,}, on {f.problems:,} problems",
+        "Broken lines": lambda f: f"{len(f.broken):,}" if f.broken else None,
+        "Tokens": lambda f: f"{f.tokens:,} ({', '.join(f.token_sources)})",
+        "Accuracy (95% CI)": lambda f: f.accuracy_ci and share(f.accuracy or 0, f.accuracy_ci),
+        "Truncated": lambda f: f"{f.truncated:.1%}",
+        "Loops": lambda f: f"{f.flags['loops']:.1%}",
+        "Wasted after the answer": lambda f: (
+            None if f.wasted_share is None else f"{f.wasted_share:.1%} (oracle)"
+        ),
+        "A cap would save": lambda f: f.cap and f"{f.cap.saved_share:.1%}, at {f.cap.tokens:,} tokens",
+        "Its effect on accuracy": lambda f: (
+            f.cap and _points(f.cap.accuracy_change, f.cap.accuracy_change_ci)
+        ),
+        "Money": lambda f: ", ".join(f"{MONEY[key]} {value:,.2f}" for key, value in f.money.items()),
+    }
+    rows = [[label, *(str(cell(each) or "-") for each in files)] for label, cell in lines.items()]
+    return [["", *(each.name for each in files)], *(row for row in rows if set(row[1:]) != {"-"})]
+
+
+def anatomy(files: Sequence[Findings]) -> Table:
+    shapes = [[f"Mean {key}", *(f"{each.shape[key]:.1f}" for each in files)] for key in files[0].shape]
+    flags = [[text, *(_known(each.flags.get(key), ".1%") for each in files)] for key, text in FLAGS.items()]
+    return [["", *(each.name for each in files)], *shapes, *flags]
+
+
+def advice(audit: Audit) -> list[str]:
+    """What could not be known, and then what to do next."""
+    lines = [line for each in audit.files for line in each.unknown]
+    for each in audit.files:
+        if each.cap and each.cap.accuracy_change >= -CAP_HOLDS:
+            lines.append(f"Confirm the cap for {each.name}: {each.cap.command}")
+        elif each.cap:
+            lines.append(
+                f"The cap for {each.name} lost accuracy when checked. Test it first: {each.cap.command}"
+            )
+    lines += [f"Wrote {rows:,} rows to {path}" for path, rows in audit.exported.items() if rows]
+    if any(audit.exported.values()):
+        lines.append('Train on them with a stage of kind "sft" or "dpo" whose file is that path.')
+    elif audit.exported:
+        lines.append("Nothing was exported: no correct trace with a stated problem could be made shorter.")
+    elif audit.wasted_share:
+        lines.append("Add --export for pruned traces and preference pairs to train on.")
+    if audit.accuracy:
+        lines.append("Train the waste out: tersely train shorten --model MODEL --data FILE")
+    return list(dict.fromkeys(lines))

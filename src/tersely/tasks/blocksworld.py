@@ -24,6 +24,7 @@ NAME = r"[a-z]\w{0,19}"
 VERB = re.compile(r"\b(pick[- _]?up|put[- _]?down|unstack|stack)\b")
 ACTION = re.compile(rf"[\W\d]*+(?:step[\W\d]++)?{VERB.pattern}")
 ASIDE = re.compile(r"(?<=[\w*.] )\([^()]*\)")
+STATED = re.compile(r"\b(\w+) block is on (?:top of )?the (\w+)")
 FACT = re.compile(r"\(\s*(on|on-?table|holding)\s+([^()]*)\)")
 
 
@@ -44,7 +45,10 @@ class Blocksworld(Puzzle[Facts]):
         return [TABLE, HAND, ",", "pick-up", "put-down", "stack", "unstack", *ascii_lowercase]
 
     def read_problem(self, text: str, answer: str | None = None) -> Problem[Facts]:
-        """A PDDL problem is read too."""
+        """A PDDL problem is read too, and so is one in PlanBench's English."""
+        if "[STATEMENT]" in text:
+            sides = text.rpartition("[STATEMENT]")[2].split("My goal")
+            text = " -> ".join(",".join(f"{b} {a}" for a, b in STATED.findall(side)) for side in sides)
         if "(define" not in text.lower():
             return super().read_problem(text)
         parts = re.split(r":init|:goal", re.sub(";.*", "", text.lower()))

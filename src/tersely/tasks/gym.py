@@ -17,7 +17,9 @@ from tersely.tasks.answers import TAG
 from tersely.tasks.base import write_spec
 from tersely.tasks.game_of_x import GameOfX
 from tersely.tasks.maths import same_maths
+from tersely.tasks.puzzle import Puzzle
 from tersely.tasks.question import Question
+from tersely.tasks.word_ladder import WordLadder
 
 ENTRIES, FEW_ENTRIES = 10**6, 10**4
 FEW = ("acre", "gsm_symbolic", "list_functions", "word_ladder")  # made ahead, or limited in size
@@ -63,13 +65,16 @@ class Gym(Question):
         answer = "" if entry["answer"] is None else entry["answer"]
         return entry["question"], f"{answer} (entry {index})" if _verifier(self) == "entry" else answer
 
+    def as_puzzle(self, problem: Problem) -> tuple[Puzzle, Problem] | None:
+        """The same problem under tersely's own rules, where it has them."""
+        if self.dataset == "word_ladder":
+            return WordLadder(), Problem(*map(str.lower, _ends(problem.start)))
+        return (GameOfX(), _game(problem.start)) if self.dataset in ARITHMETIC else None
+
     def canonical(self, problem: Problem) -> str:
         """One puzzle comes in several wordings, and with its numbers or words in any order."""
-        if self.dataset in ARITHMETIC:
-            return GameOfX().canonical(_game(problem.start))
-        if self.dataset == "word_ladder":
-            return " ".join(sorted(_ends(problem.start)))
-        return super().canonical(problem)
+        puzzle = self.as_puzzle(problem)
+        return puzzle[0].canonical(puzzle[1]) if puzzle else super().canonical(problem)
 
     def read_problem(self, text: str, answer: str | None = None) -> Problem:
         self.canonical(problem := super().read_problem(text, answer))
@@ -105,7 +110,7 @@ class Gym(Question):
             return re.findall(r"\d+", answer) == re.findall(r"\d+", gold) and same_maths(answer, gold)
         if (verifier := _verifier(self)) == "none":
             return ITEM.findall(answer) == ITEM.findall(gold)
-        entry = source[int(index)] if index else {"question": question, "answer": gold}
+        entry: Any = source[int(index)] if index else {"question": question, "answer": gold}
         if verifier == "entry" and (not index or entry["question"].split() != question.split()):
             raise GraderError(f"{self.spec} did not draw this problem, and cannot judge other answers to it")
         if self.dataset == "n_queens":

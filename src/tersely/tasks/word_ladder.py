@@ -67,8 +67,11 @@ class WordLadder(Puzzle[str]):
     def write_state(self, state: str) -> str:
         return state
 
+    def knows(self, word: str) -> bool:
+        return word in _word_list(self.words)
+
     def _real(self, word: str) -> str:
-        if word not in _word_list(self.words):
+        if not self.knows(word):
             raise RuleError(f"{quote(word)} is not in the word list")
         return word
 

@@ -1,0 +1,57 @@
+"""Field paths into nested JSON, such as `results[].completions[].text`. `[]` makes a row of each item."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tersely.data.tables import field_name
+from tersely.errors import InputError
+
+Steps = tuple[str, ...]
+
+
+def read_path(path: str) -> Steps:
+    return tuple(field_name(step) for step in re.findall(r"\[\]|[^.\[\]]+", path))
+
+
+def fan_out(record: Any, paths: Mapping[str, Steps]) -> Iterator[dict[str, Any]]:
+    """The fields' values for each row in the record. Lists at the same depth are walked side by side."""
+    # A file's one list of records has been opened already, so a path may or may not begin with it.
+    known = set(map(field_name, record)) if isinstance(record, dict) else set()
+    inside = {
+        field: steps[steps.index("[]") + 1 :] if "[]" in steps[:2] and steps[0] not in known else steps
+        for field, steps in paths.items()
+    }
+    return _walk({field: (record, steps) for field, steps in inside.items()})
+
+
+def _walk(places: dict[str, tuple[Any, Steps]]) -> Iterator[dict[str, Any]]:
+    places = {field: _descend(field, *place) for field, place in places.items()}
+    lists = {field: value for field, (value, steps) in places.items() if steps}
+    if not lists:
+        yield {field: value for field, (value, _) in places.items()}
+        return
+    if not all(isinstance(value, list) for value in lists.values()) or len(set(map(len, lists.values()))) > 1:
+        raise InputError(f"[] needs lists of one length for {' and '.join(lists)}")
+    for items in zip(*lists.values(), strict=True):
+        yield from _walk(places | {f: (item, places[f][1][1:]) for f, item in zip(lists, items, strict=True)})
+
+
+def _descend(field: str, value: Any, steps: Steps) -> tuple[Any, Steps]:
+    """As far as the path's end or its next `[]`."""
+    while steps and steps[0] != "[]":
+        if (
+            isinstance(value, list)
+            and re.fullmatch(r"-?\d{1,9}", steps[0])
+            and -len(value) <= int(steps[0]) < len(value)
+        ):
+            value = value[int(steps[0])]
+        else:
+            keys = {field_name(key): key for key in value} if isinstance(value, dict) else {}
+            if steps[0] not in keys:
+                raise InputError(
+                    f"the path for {field} finds no {steps[0]!r}, only {', '.join(keys) or 'a value'}"
+                )
+            value = value[keys[steps[0]]]
+        steps = steps[1:]
+    return value, steps
