@@ -1,6 +1,7 @@
 """How often `audit` finds the first right conclusion to within a step, and how its time and memory grow."""
 
 import argparse
+import itertools
 import json
 import random
 import resource
@@ -29,6 +30,7 @@ arguments.add_argument("--traces", type=Path, help="the folder of published trac
 arguments.add_argument(
     "--sizes", type=int, nargs="*", default=[], help="logs of this many 20 kB traces to time"
 )
+arguments.add_argument("--like", choices=REAL, help="make those logs from this file of --traces, not of sums")
 options = arguments.parse_args()
 folder = tempfile.TemporaryDirectory()
 log, out = Path(folder.name, "log.jsonl"), Path(folder.name, "out")
@@ -65,13 +67,29 @@ def long_sums(count: int) -> Iterator[dict[str, Any]]:
         }
 
 
+def repeated(count: int) -> Iterator[dict[str, Any]]:
+    """The file's traces over and over, until there is as much text as that many of 20 kB hold."""
+    path, left = options.traces / f"{options.like}.json", 20_000 * count
+    for entry in itertools.cycle(list(read_log(path, load_task(REAL[options.like]), {}, print))):
+        yield {
+            "task": entry.task.spec,
+            "problem": entry.task.write_problem(entry.problem),
+            "response": entry.response(),
+        }
+        if (left := left - len(entry.response())) <= 0:
+            return
+
+
 for size in options.sizes:
-    megabytes, began = write(long_sums(size)).stat().st_size / 1e6, time.perf_counter()
+    megabytes, began = (
+        write((repeated if options.like else long_sums)(size)).stat().st_size / 1e6,
+        time.perf_counter(),
+    )
     subprocess.run(
         [sys.executable, "-m", "tersely", "audit", log, "--out", out], check=True, capture_output=True
     )
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-    print(f"{size:,} traces, {megabytes:,.0f} MB: {seconds:.1f} s, {peak:.2f} GB", flush=True)
+    print(f"{megabytes:,.0f} MB: {seconds:.1f} s, {peak:.2f} GB", flush=True)
 for spec in () if options.sizes else TELLINGS:
     rows, truths = zip(*retold(spec, 100), strict=True)
     found = tersely.audit(write(rows), task=spec, out=out).rows

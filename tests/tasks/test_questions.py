@@ -23,6 +23,8 @@ MATHS = [
     ("7", r"\boxed{\pm 7}", "wrong"),
     (r"\pm 7", r"\boxed{7}", "wrong"),
     ("13", r"\boxed{\text{13}}", "correct"),
+    ("4.2E+01", "Answer: 42", "correct"),
+    ("#N/A", "Answer: 42", "ungraded"),
     ("142", "Answer: 142.0", "correct"),
     ("1000", "Answer: 1,000", "correct"),
     ("4", "<answer></answer>", "no_answer"),
@@ -138,6 +140,19 @@ def test_common_layouts_give_one_problem(record, tmp_path):
     (path := tmp_path / "rows.jsonl").write_text(json.dumps(record))
     (row,) = read_rows(path, load_task("choice:first=0"))
     assert (row.problem.start, row.answer) == ("Which?\nA. x\nB. y\nC. z", "B")
+
+
+def test_a_decimal_comma_is_not_read_as_a_list(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("problem;answer\nHalf of 3?;1,5\n")
+    with pytest.raises(InputError, match="line 2: '1,5' may hold a decimal comma"):
+        read_rows(path, None)
+
+
+def test_grade_follows_field_paths(tmp_path):
+    record = {"in": {"q": "1 + 1"}, "v1.0": 2, "runs": [{"text": "2"}, {"text": "3"}]}
+    (path := tmp_path / "nested.json").write_text(json.dumps({"results": [record]}))
+    fields = {"problem": "in.q", "answer": "v1.0", "response": "results[].runs[].text"}
+    assert tersely.grade(path, fields=fields).pass_at_k == {1: 0.5, 2: 1}
 
 
 def test_a_numbered_choice_is_ambiguous():

@@ -1,12 +1,13 @@
 """Where prose first concludes the right answer. docs/audit.md states and measures these heuristics."""
 
 import itertools
+import math
 import re
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tersely.errors import RuleError
@@ -38,6 +39,7 @@ RESULT = re.compile(rf"= *\$?({NUMBER})(?! *[-+*/×÷\d])")
 
 EXPRESSION = r"(?<![\d.])(-?[(\d][\d()+\-−*/×÷ ]{2,120}+)"
 EQUATION = re.compile(rf"{EXPRESSION}= *(-?\d{{1,12}}+)(?![.,]\d| *[-+*/×÷] *[(\d])|{EXPRESSION}")
+PRIMES = [n for n in range(2, 100) if all(n % k for k in range(2, n))]
 WAYS = 12  # of making one number, at most, are followed up
 SIGNED = re.compile(r"(-?\d+) *([-+*/]) *(-?\d+)")
 
@@ -125,20 +127,23 @@ def _mentions(gold: str) -> re.Pattern[str]:
 
 def _in_arithmetic(problem: Problem, text: str) -> int | None:
     """The first expression that makes the target from every number, perhaps through earlier results."""
-    numbers, target = Counter(problem.start), problem.goal[0]
+    # Each number stands for a prime, so a choice of them is a product, and a legal one divides the whole.
+    primes, target = dict(zip(dict.fromkeys(problem.start), PRIMES, strict=False)), problem.goal[0]
+    numbers = math.prod(primes[number] for number in problem.start)
     stated: dict[int, dict[str, None]] = defaultdict(dict)
 
-    def uses(expression: str, value: int, depth: int) -> Iterator[Counter]:
+    def uses(expression: str, value: int, depth: int) -> Iterator[int]:
         if (operands := _operands(expression, value)) is None or not 1 < len(operands) <= len(problem.start):
             return
         for parts in itertools.islice(itertools.product(*(sources(n, depth) for n in operands)), WAYS**2):
-            if (used := sum(parts, Counter())) <= numbers:
+            if numbers % (used := math.prod(parts)) == 0:
                 yield used
 
-    def sources(value: int, depth: int) -> list[Counter]:
+    @cache
+    def sources(value: int, depth: int) -> list[int]:
         earlier = reversed(list(stated.get(value, ()))[-WAYS:]) if depth else ()
         made = (used for expression in earlier for used in uses(expression, value, depth - 1))
-        return [Counter([value])] * (value in numbers) + list(itertools.islice(made, WAYS))
+        return list({*itertools.islice(made, WAYS), primes.get(value, 0)} - {0})
 
     depth, whole = min(len(problem.start) - 2, 4), len(problem.start)
     for match in EQUATION.finditer(text):
@@ -146,8 +151,9 @@ def _in_arithmetic(problem: Problem, text: str) -> int | None:
         worth_trying = value == target and (match[1] or len(re.findall(r"\d+", expression)) == whole)
         if worth_trying and numbers in uses(expression, value, depth if match[1] else 0):
             return match.start()
-        if match[1]:
+        if match[1] and expression not in stated[value]:
             stated[value][expression] = None
+            sources.cache_clear()
     return None
 
 

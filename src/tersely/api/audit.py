@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tersely.analysis.anatomy import prune
+from tersely.analysis.anatomy import Anatomy, prune
 from tersely.analysis.findings import Audit
 from tersely.analysis.metrics import compare
 from tersely.analysis.waste import Measured, measure, sum_up
@@ -48,24 +48,15 @@ def audit(
     confirm = f"tersely eval MODEL --data {problems} --strategy single --strategy cap:tokens="
     traces: dict[str, list[Measured]] = {name: [] for name in logs}
     broken: dict[str, list[str]] = {name: [] for name in logs}
-    shelf, seen = Shelf(), set[str]()
-    with _Outputs(folder) as write:
+    shelf = Shelf()
+    with _Outputs(folder, export) as outputs:
         for name, path in logs.items():
             for entry in read_log(path, rules, fields or {}, broken[name].append):
                 measured, anatomy = measure(entry, name, count)
                 traces[name].append(measured)
                 shelf.offer(measured.row, entry, anatomy)
-                if entry.stated and measured.row.status != "ungraded" and measured.sample.problem not in seen:
-                    seen.add(measured.sample.problem)
-                    write("problems.jsonl", entry)
-                if (
-                    export
-                    and entry.stated
-                    and measured.row.status == "correct"
-                    and (pruned := prune(entry, anatomy, measured.row.extracted))
-                ):
-                    write("pruned.jsonl", entry, response=pruned)
-                    write("pairs.jsonl", entry, chosen=pruned, rejected=entry.response())
+                if entry.stated:
+                    outputs.take(entry, measured, anatomy)
             _report_broken(path, broken[name], bool(traces[name]))
     each = [sum_up(name, traces[name], broken[name], price, confirm) for name in logs]
     pooled = [trace for name in logs for trace in traces[name]]
@@ -77,7 +68,7 @@ def audit(
         files=each,
         comparisons=[c for name in others if (c := compare(name, samples[name], first, samples[first]))],
         report=str(folder / "audit.html"),
-        exported={str(folder / name): write.rows[name] for name in WRITTEN[3:] if export},
+        exported={str(folder / name): outputs.rows[name] for name in WRITTEN[3:] if export},
         rows=[trace.row for trace in pooled],
     )
     write_text(folder / "audit.json", result.model_dump_json())
@@ -140,12 +131,21 @@ def _report_broken(path: Path, lines: list[str], usable: bool) -> None:
 class _Outputs(ExitStack):
     """Data files that are written a row at a time, and appear only if the whole audit succeeds."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, export: bool) -> None:
         super().__init__()
-        self.folder, self.rows = folder, Counter[str]()
+        self.folder, self.export, self.rows, self.seen = folder, export, Counter[str](), set[str]()
         self.streams: dict[str, Any] = {}
 
-    def __call__(self, name: str, entry: Entry, **responses: str) -> None:
+    def take(self, entry: Entry, measured: Measured, anatomy: Anatomy) -> None:
+        row, task = measured.row, entry.task
+        if (task.checkable or task.gold(entry.problem)) and measured.sample.problem not in self.seen:
+            self.seen.add(measured.sample.problem)
+            self._write("problems.jsonl", entry)
+        if self.export and row.status == "correct" and (pruned := prune(entry, anatomy, row.extracted)):
+            self._write("pruned.jsonl", entry, response=pruned)
+            self._write("pairs.jsonl", entry, chosen=pruned, rejected=entry.response())
+
+    def _write(self, name: str, entry: Entry, **responses: str) -> None:
         if name not in self.streams:
             partial = self.enter_context(atomic(self.folder / name))
             self.streams[name] = self.enter_context(partial.open("w", encoding="utf-8"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tersely.config import unknown
-from tersely.data.paths import fan_out, read_path
+from tersely.data.paths import fan_out
 from tersely.data.rows import DEFAULT_TASK, NAMES, problem_and_gold, read_fields
 from tersely.data.tables import field_name, read_records
 from tersely.errors import InputError
@@ -50,17 +50,13 @@ def read_log(
     """One entry at a time. `broken` is told of each line that cannot be used, and why."""
     for field in fields.keys() - LOG_NAMES.keys():
         raise InputError(unknown("field", field, LOG_NAMES))
-    paths = {field: read_path(text) for field, text in fields.items()}
     headings = {*LOG_NAMES["problem"], *LOG_NAMES["response"], *map(field_name, fields.values())}
     for place, record in read_records(path, headings, broken):
         try:
             if not isinstance(record, dict):
                 raise InputError("it is not an object")
             columns = {field_name(name): value for name, value in record.items()}
-            flat = {
-                f: (field_name(t),) for f, t in fields.items() if field_name(t) in columns
-            }  # dots and all
-            rows = [each for named in fan_out(record, paths | flat) for each in _samples(columns, named)]
+            rows = [each for named in fan_out(record, fields) for each in _samples(columns, named)]
             yield from [_entry(place, task, row) for row in rows]
         except InputError as error:
             broken(f"{place}: {error}")
@@ -146,6 +142,8 @@ def _message(message: Any) -> dict[str, Any]:
 
 def _entry(place: str, task: Task | None, row: dict[str, Any]) -> Entry:
     values = read_fields(row, LOG_NAMES, {"response"} if not row.get("reasoning") else set())
+    if not any(values.get(key) for key in ("response", "reasoning", "finish_reason", "answer", "tokens")):
+        raise InputError("it has no response")
     task = task or load_task(values.get("task") or DEFAULT_TASK)
     stated = bool(values.get("problem", "").strip())
     values["problem"] = values["problem"] if stated else f"({values.get('id') or place})"

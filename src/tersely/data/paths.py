@@ -10,19 +10,18 @@ from tersely.errors import InputError
 Steps = tuple[str, ...]
 
 
-def read_path(path: str) -> Steps:
-    return tuple(field_name(step) for step in re.findall(r"\[\]|[^.\[\]]+", path))
-
-
-def fan_out(record: Any, paths: Mapping[str, Steps]) -> Iterator[dict[str, Any]]:
+def fan_out(record: Any, paths: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     """The fields' values for each row in the record. Lists at the same depth are walked side by side."""
+    keys = set(map(field_name, record)) if isinstance(record, dict) else set()
+    return _walk({field: (record, _steps(path, keys)) for field, path in paths.items()})
+
+
+def _steps(path: str, keys: set[str]) -> Steps:
+    if field_name(path) in keys:  # a column's own name may hold a dot
+        return (field_name(path),)
+    steps = tuple(map(field_name, re.findall(r"\[\]|[^.\[\]]+", path)))
     # A file's one list of records has been opened already, so a path may or may not begin with it.
-    known = set(map(field_name, record)) if isinstance(record, dict) else set()
-    inside = {
-        field: steps[steps.index("[]") + 1 :] if "[]" in steps[:2] and steps[0] not in known else steps
-        for field, steps in paths.items()
-    }
-    return _walk({field: (record, steps) for field, steps in inside.items()})
+    return steps[steps.index("[]") + 1 :] if "[]" in steps[:2] and steps[0] not in keys else steps
 
 
 def _walk(places: dict[str, tuple[Any, Steps]]) -> Iterator[dict[str, Any]]:

@@ -8,6 +8,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from tersely.config import unknown
+from tersely.data.paths import fan_out
 from tersely.data.tables import field_name, read_records
 from tersely.errors import InputError
 from tersely.records import Problem
@@ -69,17 +70,15 @@ def read_rows(
     read_problem = cache(
         lambda rules, *given: (rules.relaxed() if "response" in needs else rules).read_problem(*given)
     )
+    nested = {field: path for field, path in fields.items() if "." in path or "[" in path}
     rows = []
     for place, record in read_records(path, {*names["problem"], *names["response"], *names["answer"]}):
         try:
-            values = read_fields(record, names, required)
-            rules = task or load_task(values.get("task") or DEFAULT_TASK)
-            problem = read_problem(rules, *problem_and_gold(rules, values))
-            if "answer" in needs and not rules.checkable and rules.gold(problem) is None:
-                raise InputError(
-                    "it has no gold answer; add one, or pass --field answer=NAME, or for a puzzle --task NAME"
-                )
-            rows.append(_row(rules, problem, values))
+            for found in fan_out(record, nested):
+                flat = record | {nested[field]: value for field, value in found.items()} if found else record
+                values = read_fields(flat, names, required)
+                rules = task or load_task(values.get("task") or DEFAULT_TASK)
+                rows.append(_row(rules, read_problem(rules, *problem_and_gold(rules, values)), values, needs))
         except InputError as error:
             raise InputError(f"{path}, {place}: {error}") from None
     if not rows:
@@ -94,7 +93,9 @@ def problem_and_gold(task: Task, values: Mapping[str, str]) -> tuple[str, str | 
     return f"{text.rstrip()}\n{values.get('choices', '')}", values.get("answer") or target
 
 
-def _row(task: Task, problem: Problem, values: Mapping[str, str]) -> Row:
+def _row(task: Task, problem: Problem, values: Mapping[str, str], needs: Collection[str]) -> Row:
+    if "answer" in needs and not task.checkable and task.gold(problem) is None:
+        raise InputError("it has no gold answer; add one, or pass --field answer=NAME or a puzzle's --task")
     response, tokens = values.get("response") or values.get("chosen", ""), values.get("tokens", "")
     if values.get("reasoning") and "</think>" not in response:
         response = f"<think>\n{values['reasoning'].strip()}\n</think>\n\n{response}"

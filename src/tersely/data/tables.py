@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ FORMATS = {
     ".tsv": "csv",
     ".parquet": "parquet",
 }
+DECIMAL_COMMA = re.compile(r"-?\d+,\d+")  # as spreadsheets that save with semicolons write numbers
 OWN_LISTS = ("choices", "messages", "output", "prompt")  # these belong to one record
 HEADER_WITHIN = 20  # lines
 
@@ -127,6 +129,9 @@ def _csv(text: str, headings: Collection[str], broken: Callable[[str], None]) ->
             if any(cell.strip() for cell in cells[len(header) :]):
                 advice = f"put quotes round any cell that holds {delimiter!r}"
                 broken(f"line {skipped + reader.line_num}: more cells than columns; {advice}")
+            elif delimiter == ";" and (unclear := next(filter(DECIMAL_COMMA.fullmatch, cells), None)):
+                advice = "write decimals with a point, or a list with a space after the comma"
+                broken(f"line {skipped + reader.line_num}: {unclear!r} may hold a decimal comma; {advice}")
             elif any(cell.strip() for cell in cells) and cells != header:
                 padded = cells + [""] * len(header)
                 yield f"line {skipped + reader.line_num}", dict(zip(header, padded, strict=False))

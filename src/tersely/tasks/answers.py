@@ -2,16 +2,15 @@
 
 import re
 
-LABEL = re.compile(
-    r"(?<!check your )(?<!check our )(?<!check the )\banswer[*_ ]{0,4}:[*_]{0,2}", re.IGNORECASE
+LABEL = re.compile(  # "check your answer:" introduces no answer
+    r"[Aa](?i:nswer(?<!\wanswer)(?<!check your answer)(?<!check (?:our|the) answer))[*_ ]{0,4}:[*_]{0,2}"
 )
 TAG = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.IGNORECASE | re.DOTALL)
 BRACE = re.compile(r"\\boxed\{|[{}]")
 TEXT_COMMAND = re.compile(r"\\text\{([^{}]*)\}")
 LEAD_IN = re.compile(r"\b(?:answer|solution|expression|ladder|moves) (?:is|are)\b:?", re.IGNORECASE)
-HASHES = re.compile(
-    r"####[ \t]*+(?=[-$\d\\])(?!\d+\. +[A-Z*])|^A:", re.MULTILINE
-)  # GSM8K's marks, not headings
+# GSM8K's marks, not headings.
+HASHES = re.compile(r"####[ \t]*+(?=[-$\d\\])(?!\d+\. +[A-Z*])|^A:", re.MULTILINE)
 PROSE = re.compile(r"(?<=\d)[.,]?\s+(?=[^\W\d_]{2})|(?<=\d)\.\s")  # where words follow a number
 OPENERS = re.compile(r"<thinking>|\[THINK\]|<\|begin_of_thought\|>|<\|channel\|>analysis<\|message\|>")
 CLOSERS = re.compile(r"</thinking>|\[/THINK\]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
@@ -24,6 +25,9 @@ MENTION = re.compile(rf"{FORMULA}|({NUMBER})", re.DOTALL)
 TELLING = "[mb]illion|thousand|hundred|dozen|pi|sqrt|squared|cubed|half|not|minus|negative"
 WORDS = rf"(?:(?!(?:{TELLING})\b)[^\W\d_]{{2,}}+|[\s'’*:,]|\ba\b(?= \w\w))*+"
 IN_WORDS = re.compile(rf"{WORDS}({NUMBER})(?:\s++{WORDS})?[.!*]*", re.IGNORECASE)
+# How spreadsheets and data frames write a number, and the lack of one.
+EXPONENT = re.compile(r"-?\d{1,20}(?:\.\d{1,20})?[eE][-+]\d\d")
+MISSING = re.compile(r"nan|n/a|null|#[a-z/0]+[!?]?", re.IGNORECASE)
 
 _WORKER = Worker([sys.executable, "-P", str(Path(__file__).with_name("maths_worker.py"))])
 
@@ -33,7 +37,10 @@ class Math(Question):
 
     def read_problem(self, text: str, answer: str | None = None) -> Problem:
         """The gold answer may be a whole worked solution that marks its result."""
-        return super().read_problem(text, answer and (marked_answers(answer) or [answer])[0])
+        gold = (marked_answers(answer or "") or [answer or ""])[0].strip()
+        if EXPONENT.fullmatch(gold):
+            gold = f"{Decimal(gold).normalize():f}"
+        return super().read_problem(text, None if MISSING.fullmatch(gold) else gold)
 
     def extract(self, text: str) -> str:
         """Without a mark: the first formula or number after "the answer is", or else the last in the text."""

@@ -20,9 +20,8 @@ from tersely.models.cpu.vectors import LANES, at, fill, load, store, total
 # prompt's cache and the rest in the row's own, each given by its address and its room in positions.
 FIRST, COUNT, START, PREFIX, SPARE, SPLIT, PROMPT, PROMPT_ROOM, OWN, OWN_ROOM = range(10)
 BLOCK = 16  # tokens whose queries are scored together
-CEILINGS = np.repeat(
-    np.array([np.inf, -np.inf], np.float32), LANES
-)  # a vector from here hides the keys that lie ahead
+# A vector from here hides the keys that lie ahead.
+CEILINGS = np.repeat(np.array([np.inf, -np.inf], np.float32), LANES)
 
 Rotation = tuple[Pointer, int]  # for each position, this many cosines and then as many sines
 # Where position 0's key would be, how far on its value would be, and the positions that are really there.

@@ -87,8 +87,7 @@ class _Head(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, None, None, None]:
         (hidden, weights, factors), head = ctx.saved_tensors, ctx.scorer.plan.head
-        factors = (factors * slopes)[
-            :, None
-        ]  # applied on the narrow side, which saves a pass over the logits
+        # Applied on the narrow side, which saves a pass over the logits.
+        factors = (factors * slopes)[:, None]
         dx = head.pull(hidden * factors, weights[:, : head.outputs], None, ctx.scorer.trip)
         return dx * factors, None, None, None
