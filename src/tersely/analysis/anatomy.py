@@ -17,14 +17,14 @@ from tersely.tasks import Move, Puzzle
 Kind = Literal["needed", "answer", "dead end", "loop", "after"]
 
 OPENING = 80  # characters of a step in which its cue is looked for
-SWITCH = re.compile(
-    r"\b(?:alternatively|another (?:approach|way|method|idea|path|option)|(?:let me|let's|i'll|maybe) try"
-    r"|different (?:approach|way|path|method)|start over|go back|instead|how about|what if)\b"
+CUE = re.compile(
+    r"(?=[adeghilmopsvwy])\b(?:"  # the cues' first letters, which make the search quicker
+    r"(?P<switch>alternatively|another (?:approach|way|method|idea|path|option)"
+    r"|(?:let me|let's|i'll|maybe) try"
+    r"|different (?:approach|way|path|method)|start over|go back|instead|how about|what if)"
+    r"|(?P<reflection>wait|hmm+|actually|hold on|verify|double.check|make sure|let(?: me|'s) (?:re)?check)"
+    r"|(?P<aha>aha|ah|oh|i see|got it|eureka|yes!|perfect!))(?!\w)"
 )
-REFLECTION = re.compile(
-    r"\b(?:wait|hmm+|actually|hold on|verify|double.check|make sure|let(?: me|'s) (?:re)?check)\b"
-)
-AHA = re.compile(r"\b(?:aha|ah|oh|i see|got it|eureka|yes!|perfect!)(?!\w)")
 REPEATS = 3  # a step that has been written this often is looping
 TAIL = 60  # characters
 
@@ -107,11 +107,11 @@ def _from_prose(text: str) -> Anatomy:
     for step in text.split(gap):
         end, words = min(len(text), start + len(step) + len(gap)), step.strip()
         if words:
-            opening, index = words[:OPENING].lower(), len(pieces)
+            cues, index = [cue.lastgroup for cue in CUE.finditer(words[:OPENING].lower())], len(pieces)
             pieces.append(piece := Piece(start if pieces else 0, end, index - 1 if index else None))
-            anatomy.reflections += bool(REFLECTION.search(opening))
-            anatomy.ahas += bool(AHA.search(opening))
-            if index > 1 and SWITCH.search(opening):
+            anatomy.reflections += "reflection" in cues
+            anatomy.ahas += "aha" in cues
+            if index > 1 and "switch" in cues:
                 for abandoned in pieces[max(1, approach) : index]:
                     abandoned.kind = "dead end" if abandoned.kind == "needed" else abandoned.kind
                 piece.parent, approach, anatomy.backtracks = 0, index, anatomy.backtracks + 1

@@ -37,8 +37,12 @@ LOOKS_BACK = re.compile(
 ANY_NUMBER = re.compile(NUMBER)
 RESULT = re.compile(rf"= *\$?({NUMBER})(?! *[-+*/×÷\d])")
 
-EXPRESSION = r"(?<![\d.])(-?[(\d][\d()+\-−*/×÷ ]{2,120}+)"
-EQUATION = re.compile(rf"{EXPRESSION}= *(-?\d{{1,12}}+)(?![.,]\d| *[-+*/×÷] *[(\d])|{EXPRESSION}")
+# An expression that has an operator, and what it is said to equal.
+EQUATION = re.compile(
+    r"(?<![\d.])(-?[(\d][\d() ]{0,20}+[+\-−*/×÷][\d()+\-−*/×÷ ]{1,120}+)"
+    r"(?:= *(-?\d{1,12}+)(?![.,]\d| *[-+*/×÷] *[(\d]))?"
+)
+DIGITS = re.compile(r"\d+")
 PRIMES = [n for n in range(2, 100) if all(n % k for k in range(2, n))]
 WAYS = 12  # of making one number, at most, are followed up
 SIGNED = re.compile(r"(-?\d+) *([-+*/]) *(-?\d+)")
@@ -147,11 +151,12 @@ def _in_arithmetic(problem: Problem, text: str) -> int | None:
 
     depth, whole = min(len(problem.start) - 2, 4), len(problem.start)
     for match in EQUATION.finditer(text):
-        expression, value = (match[1], int(match[2])) if match[1] else (match[3], target)
-        worth_trying = value == target and (match[1] or len(re.findall(r"\d+", expression)) == whole)
-        if worth_trying and numbers in uses(expression, value, depth if match[1] else 0):
+        expression, result = match.groups()
+        value = int(result) if result else target
+        worth_trying = value == target and (result or len(DIGITS.findall(expression)) == whole)
+        if worth_trying and numbers in uses(expression, value, depth if result else 0):
             return match.start()
-        if match[1] and expression not in stated[value]:
+        if result and expression not in stated[value]:
             stated[value][expression] = None
             sources.cache_clear()
     return None

@@ -41,8 +41,9 @@ def marked_answers(text: str) -> list[str]:
 
 def unmarked_answers(text: str) -> list[str]:
     """Readings of a text that marks no answer: its last line, and its last paragraph."""
-    text = LEAD_IN.split(text)[-1].strip().strip("`").strip()
-    return [_tidy(text.rpartition("\n")[2]), _tidy(text.rpartition("\n\n")[2])]
+    paragraph = text.strip().strip("`").strip().rpartition("\n\n")[2]
+    paragraph = LEAD_IN.split(paragraph)[-1].strip().strip("`").strip()
+    return [_tidy(paragraph.rpartition("\n")[2]), _tidy(paragraph)]
 
 
 def _boxes(text: str) -> list[tuple[int, list[str]]]:
