@@ -40,7 +40,12 @@ def load_recipe(name: str, overrides: Mapping[str, Any]) -> tuple[Recipe, Task]:
         raise InputError(f"recipe {name} needs a pretrained model for {task.name}; pass --model")
     require_trackers(plan.log)
     stages = {name: _settle(name, stage, task) for name, stage in plan.stages.items()}
-    settled = {"model": source, "data": _absolute(plan.data), "stages": stages}
+    settled = {
+        "model": source,
+        "data": _absolute(plan.data),
+        "exclude": _absolute(plan.exclude),
+        "stages": stages,
+    }
     return plan.model_copy(
         update=settled | {"task": plan.task | {"name": task.origin or plan.task["name"]}}
     ), task

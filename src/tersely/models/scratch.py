@@ -2,6 +2,7 @@
 
 import math
 import string
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -40,7 +41,9 @@ def scratch_tokenizer(task: Puzzle) -> PreTrainedTokenizerFast:
     )
 
 
-def scratch_network(shape: Shape, tokenizer: PreTrainedTokenizerFast, seed: int) -> Any:
+def scratch_network(
+    shape: Shape, tokenizer: PreTrainedTokenizerFast, seed: int, spelt: Sequence[str] = ()
+) -> Any:
     """GPT-NeoX, whose fused projections and LayerNorm make it the quickest to train on a CPU."""
     config = GPTNeoXConfig(
         vocab_size=len(tokenizer),
@@ -65,7 +68,21 @@ def scratch_network(shape: Shape, tokenizer: PreTrainedTokenizerFast, seed: int)
         )
         features = _number_features(torch.tensor(list(numbers.values())), shape.width)
         embeddings[list(numbers)] = EMBEDDING_SCALE * features + 0.2 * embeddings[list(numbers)]
+        if words := tokenizer.convert_tokens_to_ids(list(spelt)):
+            embeddings[words] = (
+                EMBEDDING_SCALE * _letter_features(spelt, shape.width) + 0.2 * embeddings[words]
+            )
     return network
+
+
+def _letter_features(words: Sequence[str], width: int) -> torch.Tensor:
+    """The sum of a direction for each letter in its place, so that words one letter apart begin close."""
+    places = {
+        pair: index for index, pair in enumerate(sorted({p for word in words for p in enumerate(word)}))
+    }
+    directions = torch.nn.init.orthogonal_(torch.empty(len(places), width))
+    features = torch.stack([directions[[places[pair] for pair in enumerate(word)]].sum(0) for word in words])
+    return features / features.std()
 
 
 def _number_features(numbers: torch.Tensor, width: int) -> torch.Tensor:

@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 
 from tersely.errors import RuleError, SolverLimit, quote
 from tersely.records import Problem
+from tersely.tasks.base import Split
 from tersely.tasks.expressions import OPERATORS, postfix
 from tersely.tasks.puzzle import Move, Puzzle
 
@@ -48,6 +49,7 @@ class GameOfX(Puzzle[Numbers]):
     fractions: bool = True
     negatives: bool = True
     ceiling: int | None = Field(None, ge=1)
+    unseen: str = Field("", pattern=r"^[0-9 ]*$", coerce_numbers_to_str=True)  # targets, kept for the test
 
     @model_validator(mode="after")
     def _ranges(self) -> Self:
@@ -63,6 +65,9 @@ class GameOfX(Puzzle[Numbers]):
 
     def relaxed(self) -> Self:
         return type(self)()
+
+    def split(self, problem: Problem[Numbers]) -> Split:
+        return "test" if str(problem.goal[0]) in self.unseen.split() else super().split(problem)
 
     def instructions(self) -> str:
         return (

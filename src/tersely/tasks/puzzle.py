@@ -34,6 +34,10 @@ class Puzzle(Task, Generic[State]):
     def vocabulary(self) -> list[str]:
         """The words that a scratch model should have as single tokens."""
 
+    def spelt_words(self) -> list[str]:
+        """Those of them whose letters matter, and which the model should know how to spell from the start."""
+        return []
+
     @abstractmethod
     def read_state(self, text: str) -> State:
         """Parse a state, or raise RuleError."""

@@ -22,7 +22,7 @@ MAX_LETTERS = 30
 class WordLadder(Puzzle[str]):
     name = "word-ladder"
     example = "cold -> warm"
-    move_pattern = r"letter +[0-9]{1,2} +to +[^\W\d_]"
+    move_pattern = r"letter +[0-9]{1,2} +to +[^\W\d_]|to +[^\W\d_]++"
 
     letters: int = Field(4, ge=2, le=MAX_LETTERS)
     max_letters: int | None = Field(None, ge=2, le=MAX_LETTERS)
@@ -30,6 +30,7 @@ class WordLadder(Puzzle[str]):
     max_depth: int = 6
     common: int = Field(1500, ge=2)
     words: str | None = None
+    whole_words: bool = False  # a move names the next word, and a scratch model has a token for each
 
     @field_validator("words")
     @classmethod
@@ -54,9 +55,12 @@ class WordLadder(Puzzle[str]):
     def instructions(self) -> str:
         return "Change one letter at a time to turn the first word into the second. Every word must be real."
 
+    def spelt_words(self) -> list[str]:
+        return [word for n in self.lengths for word in _graph(self.words, n)] if self.whole_words else []
+
     def vocabulary(self) -> list[str]:
         alphabet = sorted({letter for n in self.lengths for letter in "".join(_graph(self.words, n))})
-        return ["letter", "to", *map(str, range(1, self.lengths.stop)), *alphabet]
+        return ["letter", "to", *map(str, range(1, self.lengths.stop)), *alphabet, *self.spelt_words()]
 
     def read_state(self, text: str) -> str:
         word = text.strip().lower()
@@ -84,9 +88,17 @@ class WordLadder(Puzzle[str]):
         return None if len(problem.start) in self.lengths else f"words of {self.letters}{most} letters"
 
     def moves(self, state: str) -> Sequence[Move[str]]:
-        return _graph(self.words, len(state))[state]
+        return _by_word(self.words, state) if self.whole_words else _graph(self.words, len(state))[state]
+
+    def write_outcome(self, move: Move[str]) -> str:
+        return "" if self.whole_words else move.next_state
+
+    def read_outcome(self, move: str, outcome: str) -> str:
+        return self.read_state(outcome or _named_word(move))
 
     def apply(self, state: str, move: str) -> str:
+        if word := _named_word(move):
+            return self._step(state, word)
         _, place, _, letter = move.lower().split()
         if not 1 <= int(place) <= len(state):
             raise RuleError(f"{state!r} has no letter {place}")
@@ -133,6 +145,16 @@ class WordLadder(Puzzle[str]):
 
     def plain_answer(self, problem: Problem[str], path: Sequence[Move[str]]) -> str:
         return " ".join([problem.start, *(move.next_state for move in path)])
+
+
+def _named_word(move: str) -> str:
+    first, *rest = move.lower().split()
+    return rest[0] if first == "to" else ""
+
+
+@lru_cache(maxsize=2**15)
+def _by_word(path: str | None, word: str) -> list[Move[str]]:
+    return [Move(f"to {after}", after) for _, after in _graph(path, len(word))[word]]
 
 
 def _hamming(word: str, other: str) -> int:

@@ -91,7 +91,7 @@ class Pipeline:
         if recipe.model is None:
             assert isinstance(self.task, Puzzle)
             tokenizer = scratch_tokenizer(self.task)
-            network = scratch_network(recipe.scratch, tokenizer, recipe.seed)
+            network = scratch_network(recipe.scratch, tokenizer, recipe.seed, self.task.spelt_words())
             model = LocalModel(network, tokenizer, Card(scratch=True, prompt="bare"))
             model.world = self.world
         else:

@@ -29,16 +29,29 @@ class Material(NamedTuple):
 
 def gather_material(recipe: Recipe, task: Task, fields: Mapping[str, str]) -> Material:
     splits = split_problems(task, recipe.data, recipe.problems, fields)
+    barred = (
+        {task.canonical(row.problem) for row in read_rows(Path(recipe.exclude), task)}
+        if recipe.exclude
+        else set()
+    )
+    for split in ("train", "validation"):
+        if not (kept := [problem for problem in splits[split] if task.canonical(problem) not in barred]):
+            raise InputError(f"{recipe.exclude} holds every {split} problem; exclude fewer, or give more")
+        splits[split] = kept
     stages = {name: s for name, s in recipe.stages.items() if isinstance(s, SftStage | DpoStage) and s.file}
-    return Material(splits, {name: _import(stage, task, splits) for name, stage in stages.items()})
+    return Material(splits, {name: _import(stage, task, splits, barred) for name, stage in stages.items()})
 
 
-def _import(stage: SftStage | DpoStage, task: Task, splits: Splits) -> list[Row]:
+def _import(stage: SftStage | DpoStage, task: Task, splits: Splits, barred: set[str]) -> list[Row]:
     """A held-out problem's traces would leak into its score, and a wrong trace would teach a mistake."""
     needs = ["chosen", "rejected"] if isinstance(stage, DpoStage) else ["response"]
     rows = read_rows(Path(str(stage.file)), task, needs=needs)
     known = {task.canonical(problem): problem for problem in splits["train"]}
-    ours = [row for row in rows if task.split(row.problem) == "train"]
+    ours = [
+        row
+        for row in rows
+        if task.split(row.problem) == "train" and task.canonical(row.problem) not in barred
+    ]
 
     def sound(row: Row) -> bool:
         graded = task.checkable or task.gold(row.problem)

@@ -114,6 +114,7 @@ class Recipe(Config):
     seed: int = Field(0, ge=0, lt=2**63)
     model: str | None = Field(None, description="without one, a scratch model is made")
     data: str | None = Field(None, description="a file of problems, in place of drawn ones")
+    exclude: str | None = Field(None, description="a file of problems that must not be trained on")
     form: Form = "compact"
     max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] | Auto = Field(1024, description="of a response")
     lora: Annotated[int, Field(ge=0, le=1024)] | Auto = Field(0, description="its rank; 0 trains all weights")
