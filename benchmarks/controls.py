@@ -11,11 +11,14 @@ import tersely
 from tersely.analysis.metrics import summarise
 from tersely.data.rows import Row
 from tersely.data.runs import Run
+from tersely.models.engine import Engine
 from tersely.models.local import LocalModel
 from tersely.records import Result
 from tersely.strategies import Single
+from tersely.strategies.running import run as run_one
 from tersely.tasks import draw_problems, load_task
 from tersely.training.algorithms import ALGORITHMS
+from tersely.waiting import wait_for
 
 arguments = argparse.ArgumentParser(description=__doc__)
 arguments.add_argument("run", type=Path)
@@ -52,7 +55,10 @@ def validate(name: str, folder: Path) -> Result:
     model = LocalModel.load(folder)
     task = load_task(model.card.task)
     rows = [Row(task, p) for p in draw_problems(task, "validation", config["problems"]["validation"])]
-    return summarise(f"{name} (validation)", Single().run(model, rows, model.card.decoding(), config["seed"]))
+    return summarise(
+        f"{name} (validation)",
+        wait_for(run_one(Single(), Engine(model), rows, model.card.decoding(), config["seed"])).samples,
+    )
 
 
 def measure(name: str) -> Result:

@@ -6,16 +6,30 @@ from typing import TYPE_CHECKING, Any
 from tersely.errors import InputError
 
 if TYPE_CHECKING:
+    from tersely.api.assess import assess
     from tersely.api.audit import audit
     from tersely.api.eval import eval
     from tersely.api.export import export
     from tersely.api.grade import grade
     from tersely.api.report import report
+    from tersely.api.serve import serve
     from tersely.api.solve import solve
     from tersely.api.traces import traces
     from tersely.api.train import train
 
-__all__ = ["InputError", "audit", "eval", "export", "grade", "report", "solve", "traces", "train"]
+__all__ = [
+    "InputError",
+    "assess",
+    "audit",
+    "eval",
+    "export",
+    "grade",
+    "report",
+    "serve",
+    "solve",
+    "traces",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

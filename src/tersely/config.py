@@ -31,7 +31,7 @@ class Config(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(f"{source}: {_explain(error, cls.place)}") from None
+            raise InputError(f"{source}: {explain(error, cls.place)}") from None
 
     @classmethod
     def place(cls, location: tuple) -> tuple:
@@ -39,7 +39,7 @@ class Config(BaseModel):
         return location
 
 
-def _explain(error: ValidationError, place: Callable[[tuple], tuple]) -> str:
+def explain(error: ValidationError, place: Callable[[tuple], tuple] = tuple) -> str:
     """The first thing that is wrong, and where."""
     first = error.errors()[0]
     where = ".".join(map(str, place(first["loc"])))

@@ -13,6 +13,18 @@ class GraderError(RuntimeError):
     """An answer could not be graded, which says nothing about whether it is right."""
 
 
+class CallError(RuntimeError):
+    """A server gave no usable reply, which says nothing about the model."""
+
+
+class Stopped(RuntimeError):
+    """The work ended early. The message says why, and how to go on."""
+
+
+class Overflow(InputError):
+    """A prompt does not fit in a model's context."""
+
+
 class SolverLimit(InputError):
     """A solver used up its search budget, so the problem may or may not have a solution."""
 

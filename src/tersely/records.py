@@ -11,6 +11,7 @@ Status = Literal["correct", "wrong", "no_answer", "truncated", "error", "ungrade
 FinishReason = Literal["stop", "length"]
 
 RUN_FORMAT = 1
+UNJUDGED = ("error", "ungraded")  # these say nothing about the model
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,27 @@ class Rollout:
     logprobs: list[float]
     text: str
     finish_reason: FinishReason
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What one call to a model gave, and its cost. A strategy's drafts are these too, without a cost."""
+
+    text: str
+    finish_reason: Literal["stop", "length", "cut"]  # cut: the caller ended it, and it could go on
+    confidence: float | None = None  # the mean log-prob of its tokens
+    tokens: int = 0
+    prompt_tokens: int = 0
+    estimated: bool = False  # the server gave no counts
+    seconds: float = 0.0
+
+    @property
+    def finished(self) -> bool:
+        return self.finish_reason == "stop"
+
+    @property
+    def ending(self) -> FinishReason:
+        return "stop" if self.finished else "length"
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +114,8 @@ class Sample(BaseModel):
     backtracks: int
     invalid_steps: int
     gap: int | None
+    prompt_tokens: int | None = Field(default=None, description="read: each prompt once, and scored text")
+    estimated: bool = Field(default=False, description="some of the counts are estimates")
 
 
 class Decoding(BaseModel):
@@ -123,6 +147,14 @@ class Result(BaseModel):
     mean_gap: float | None
     pass_at_k: dict[int, float]
     decoding: Decoding | None = None
+    mean_total_tokens: float | None = Field(default=None, description="written and read")
+    mean_total_tokens_ci: tuple[float, float] | None = None
+    tokens_per_solved: float | None = Field(default=None, description="written and read")
+    seconds_per_solved: float | None = None
+    estimated: bool = Field(default=False, description="some of the token counts are estimates")
+    cons_at_k: dict[int, float] = {}
+    strategy: str | None = Field(default=None, description="in an evaluation, the spec to pass to --strategy")
+    guided: bool = Field(default=False, description="the rules masked its moves and wrote its states")
 
 
 class Comparison(BaseModel):
@@ -137,6 +169,16 @@ class Comparison(BaseModel):
     step_cut_ci: tuple[float, float] | None
     token_cut: float | None = None
     token_cut_ci: tuple[float, float] | None = None
+    total_token_cut: float | None = None
+    total_token_cut_ci: tuple[float, float] | None = None
+
+
+class Choice(BaseModel):
+    """The strategy with the fewest total tokens among those that keep the best accuracy."""
+
+    name: str
+    strategy: str
+    against_best: Comparison | None = Field(description="null if it is itself the most accurate")
 
 
 class StageCost(BaseModel):
@@ -193,6 +235,11 @@ class Summary(BaseModel):
     comparisons: list[Comparison] = []
     stages: list[StageCost] = []
     final_model: str | None = None
+    cheapest: Choice | None = None
+
+    @property
+    def compares_strategies(self) -> bool:
+        return all(result.strategy for result in self.results)
 
 
 class GradedRow(BaseModel):
@@ -229,3 +276,24 @@ class Solution(BaseModel):
     answer: str | None
     steps: int
     tokens: int
+    prompt_tokens: int
+    estimated: bool
+
+
+class Merits(BaseModel):
+    """What `assess` returns. A figure that the file cannot give is null."""
+
+    responses: int
+    problems: int
+    mean_tokens: float = Field(description="what the scorer wrote and read, a response")
+    single: float | None = Field(default=None, description="accuracy of one response, like the next three")
+    majority: float | None = None
+    best_of_n: float | None = None
+    oracle: float | None = None
+    gain: float | None = Field(default=None, description="of best-of-N over the majority")
+    gain_ci: tuple[float, float] | None = None
+    rank: float | None = Field(default=None, description="how often a right response outscores a wrong one")
+    wrong_found: float | None = Field(default=None, description="flawed solutions whose first fault it finds")
+    sound_passed: float | None = Field(default=None, description="sound solutions in which it finds none")
+    f1: float | None = Field(default=None, description="the harmonic mean of those two")
+    scores: list[float] = Field(description="in input order")

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tersely.models.sampler import Response, sample
-from tersely.models.scoring import token_logprobs
+from tersely.models.scoring import read
 from tersely.training.course import Example
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -17,6 +17,6 @@ def test_bf16_on_a_gpu_agrees_with_fp32_on_a_cpu(twins, compiled, monkeypatch):
         sample(network, responses, 1.0, {1})
         for each in responses:
             plain = twins.logprobs(each.prompt, each.ids)[range(len(each.ids)), each.ids].tolist()
-            scored = token_logprobs(network, [Example(list(each.prompt), each.ids, [])])
+            scored = read(network, [Example(list(each.prompt), each.ids, [])]).logp
             assert each.logprobs == pytest.approx(plain, abs=0.15)
             assert scored.tolist() == pytest.approx(plain, abs=0.15)

@@ -10,7 +10,7 @@ from tersely.models.base import Request
 from tersely.models.cpu import blueprint, rows
 from tersely.models.cpu.parts import Activation, Matrix
 from tersely.models.local import LocalModel
-from tersely.models.scoring import token_logprobs
+from tersely.models.scoring import read
 from tersely.records import Decoding
 
 
@@ -58,8 +58,8 @@ def test_a_real_model_agrees_with_plain_transformers():
         [Request("Name a colour.", seed) for seed in range(2)], Decoding(temperature=1, max_tokens=8)
     )
     with torch.no_grad():
-        scored = token_logprobs(model.network, rollouts).tolist()
+        scored = read(model.network, rollouts).logp.tolist()
         model.network.set_attn_implementation("eager")
-        plain = [value for each in rollouts for value in token_logprobs(model.network, [each]).tolist()]
+        plain = [value for each in rollouts for value in read(model.network, [each]).logp.tolist()]
     assert [value for each in rollouts for value in each.logprobs] == pytest.approx(plain, abs=2e-4)
     assert scored == pytest.approx(plain, abs=2e-4)

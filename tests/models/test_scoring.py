@@ -27,7 +27,7 @@ def test_scores_and_gradients_match_a_plain_forward_pass(twins, tight, monkeypat
     groups = [[batch[index] for index in group] for group in scoring.passes(twins.network, batch)]
     ordered = [example for group in groups for example in group]
     assert sorted(ordered) == sorted(batch)
-    fast = torch.cat([scoring.token_logprobs(twins.network, group, 0.7) for group in groups])
+    fast = torch.cat([scoring.read(twins.network, group, 0.7).logp for group in groups])
     plain = torch.cat([twins.logprobs(e.prompt_ids, e.ids, 0.7)[range(len(e.ids)), e.ids] for e in ordered])
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
     fast.sum().backward()
@@ -43,7 +43,7 @@ def test_adapters_give_pefts_own_scores_and_gradients(twins):
         torch.manual_seed(0)
         for weight in (each for each in network.parameters() if each.requires_grad):
             weight.data += 0.05 * torch.randn_like(weight)
-    fast = torch.cat([scoring.token_logprobs(twins.network, [example]) for example in batch])
+    fast = torch.cat([scoring.read(twins.network, [example]).logp for example in batch])
     plain = torch.cat([twins.logprobs(e.prompt_ids, e.ids)[range(len(e.ids)), e.ids] for e in batch])
     (fast.sum() + plain.sum()).backward()
     gradients = [[p.grad for p in network.parameters()] for network in (twins.network, twins.plain)]
@@ -51,9 +51,7 @@ def test_adapters_give_pefts_own_scores_and_gradients(twins):
     merged = plain_weights(twins.network)
     merge_adapters(twins.network)
     torch.testing.assert_close(merged, dict(twins.network.named_parameters()))
-    torch.testing.assert_close(
-        scoring.token_logprobs(twins.network, batch[:1]), plain[:4], atol=1e-4, rtol=1e-4
-    )
+    torch.testing.assert_close(scoring.read(twins.network, batch[:1]).logp, plain[:4], atol=1e-4, rtol=1e-4)
 
 
 def test_a_long_prompt_is_read_once_for_its_group():
@@ -67,5 +65,5 @@ def test_logits_are_never_held_for_a_whole_pass(llama, way, path, monkeypatch):
     monkeypatch.setattr(scoring, "LOGIT_FLOATS", 50 * 24)
     held, width = [], 24 if way == "torch" else 48
     with torch.autograd.graph.saved_tensors_hooks(lambda t: held.append(t.shape) or t, lambda t: t):
-        scoring.token_logprobs(llama.network, [Example([1] * 10, [1] * 250, [])] * 4)
+        scoring.read(llama.network, [Example([1] * 10, [1] * 250, [])] * 4)
     assert max(shape[0] for shape in held if len(shape) == 2 and shape[1] == width) == 50

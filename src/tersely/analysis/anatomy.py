@@ -11,6 +11,7 @@ from tersely.data.logs import Entry
 from tersely.records import Trace
 from tersely.steps.forms import Action, parse, write
 from tersely.steps.replay import replay
+from tersely.steps.texts import REPEATS, ends_in_loop
 from tersely.steps.verdicts import judge
 from tersely.tasks import Move, Puzzle
 
@@ -25,8 +26,6 @@ CUE = re.compile(
     r"|(?P<reflection>wait|hmm+|actually|hold on|verify|double.check|make sure|let(?: me|'s) (?:re)?check)"
     r"|(?P<aha>aha|ah|oh|i see|got it|eureka|yes!|perfect!))(?!\w)"
 )
-REPEATS = 3  # a step that has been written this often is looping
-TAIL = 60  # characters
 
 
 @dataclass(slots=True)
@@ -121,10 +120,7 @@ def _from_prose(text: str) -> Anatomy:
         elif pieces:
             pieces[-1].end = end
         start = end
-    tail = text.rstrip()[-TAIL:]
-    anatomy.loops = sum(p.kind == "loop" for p in pieces) >= REPEATS or (
-        len(tail) == TAIL and text.count(tail) > REPEATS
-    )
+    anatomy.loops = sum(p.kind == "loop" for p in pieces) >= REPEATS or ends_in_loop(text)
     return anatomy
 
 

@@ -2,22 +2,30 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from statistics import NormalDist, fmean
+from typing import TypeVar
 
 import numpy as np
 
+from tersely.data.rows import Row
 from tersely.errors import InputError
-from tersely.records import Comparison, Decoding, Result, Sample
+from tersely.records import UNJUDGED, Choice, Comparison, Decoding, Problem, Result, Sample
+from tersely.steps.votes import Poll
+from tersely.tasks import Task
 
 Z = NormalDist().inv_cdf(0.975)
+KEPT_WITHIN = 0.01  # of the best accuracy
+
+Item = TypeVar("Item")
 
 
 def by_problem(samples: Iterable[Sample]) -> dict[tuple[str, str], list[Sample]]:
     """Each problem's samples. An `error` or `ungraded` row says nothing about the model, and is left out."""
     groups = defaultdict(list)
     for sample in samples:
-        if sample.status not in ("error", "ungraded"):
+        if sample.status not in UNJUDGED:
             groups[sample.task, sample.problem].append(sample)
     return groups
 
@@ -61,6 +69,28 @@ def pass_at_k(groups: Iterable[Sequence[Sample]]) -> dict[int, float]:
     return {k: fmean(1 - math.comb(n - right, k) / math.comb(n, k) for n, right in counts) for k in ks}
 
 
+def in_blocks(groups: Iterable[Sequence[Item]], k: int, pick: Callable[[Sequence[Item]], float]) -> float:
+    """The mean over problems, each of whose samples is cut into runs of k."""
+    return fmean(fmean(pick(g[at : at + k]) for at in range(0, len(g) - k + 1, k)) for g in groups)
+
+
+def majority(task: Task, problem: Problem, samples: Sequence[Sample]) -> float:
+    """Whether the commonest answer is right. A tie is shared out."""
+    poll = Poll(task, problem)
+    for sample in samples:
+        poll.add(sample.response, sample.status != "truncated")
+    standings = poll.standings()
+    return _mean(_correct(samples[voter]) for votes, voter in standings if votes == standings[0][0]) or 0.0
+
+
+def cons_at_k(rows: Sequence[Row], samples: Sequence[Sample], ks: Collection[int]) -> dict[int, float]:
+    asked = {(row.task.spec, row.task.write_problem(row.problem)): (row.task, row.problem) for row in rows}
+    groups = by_problem(samples)
+    return {
+        k: fmean(in_blocks([g], k, partial(majority, *asked[key])) for key, g in groups.items()) for k in ks
+    }
+
+
 def _means(groups: Iterable[Sequence[Sample]], value: Callable[[Sample], float]) -> np.ndarray:
     return np.array([fmean(map(value, group)) for group in groups])
 
@@ -68,6 +98,11 @@ def _means(groups: Iterable[Sequence[Sample]], value: Callable[[Sample], float])
 def _tokens(groups: Sequence[Sequence[Sample]]) -> np.ndarray | None:
     counted = all(sample.tokens is not None for group in groups for sample in group)
     return _means(groups, lambda s: s.tokens or 0) if counted else None
+
+
+def _total_tokens(groups: Sequence[Sequence[Sample]]) -> np.ndarray | None:
+    counted = all(None not in (sample.tokens, sample.prompt_tokens) for group in groups for sample in group)
+    return _means(groups, lambda s: (s.tokens or 0) + (s.prompt_tokens or 0)) if counted else None
 
 
 def _cut(new: np.ndarray | None, old: np.ndarray | None) -> tuple[float | None, tuple[float, float] | None]:
@@ -97,7 +132,7 @@ def summarise(name: str, samples: Sequence[Sample], decoding: Decoding | None = 
         raise InputError(f"no response could be graded, because {samples[0].reason}")
     graded = [sample for group in groups for sample in group]
     shares, steps = _means(groups, _correct), _means(groups, lambda s: s.steps)
-    tokens = _tokens(groups)
+    tokens, totals = _tokens(groups), _total_tokens(groups)
     low, high = mean_interval(steps)
     return Result(
         name=name,
@@ -119,6 +154,10 @@ def summarise(name: str, samples: Sequence[Sample], decoding: Decoding | None = 
         mean_gap=_mean(s.gap for s in graded if s.gap is not None),
         pass_at_k=pass_at_k(groups),
         decoding=decoding,
+        mean_total_tokens=None if totals is None else totals.mean(),
+        mean_total_tokens_ci=None if totals is None else mean_interval(totals),
+        tokens_per_solved=totals.sum() / shares.sum() if totals is not None and shares.any() else None,
+        estimated=any(sample.estimated for sample in graded),
     )
 
 
@@ -134,6 +173,7 @@ def compare(
     gains = _means(new, _correct) - _means(old, _correct)
     cut, cut_interval = _cut(_means(new, lambda s: s.steps), _means(old, lambda s: s.steps))
     token_cut, token_interval = _cut(_tokens(new), _tokens(old))
+    total_cut, total_interval = _cut(_total_tokens(new), _total_tokens(old))
     return Comparison(
         name=name,
         baseline=baseline,
@@ -144,4 +184,21 @@ def compare(
         step_cut_ci=cut_interval,
         token_cut=token_cut,
         token_cut_ci=token_interval,
+        total_token_cut=total_cut,
+        total_token_cut_ci=total_interval,
     )
+
+
+def cheapest(results: Sequence[Result], samples: Mapping[str, Sequence[Sample]]) -> Choice | None:
+    """None unless there are strategies to choose between, and something was solved."""
+    by_cost = sorted(results, key=lambda result: result.mean_total_tokens or 0)
+    best = max(by_cost, key=lambda result: result.accuracy)
+    for result in by_cost if len(results) > 1 and best.accuracy else ():
+        paired = (
+            None
+            if result is best
+            else compare(result.name, samples[result.name], best.name, samples[best.name])
+        )
+        if (paired.accuracy_gain if paired else result.accuracy - best.accuracy) >= -KEPT_WITHIN - 1e-9:
+            return Choice(name=result.name, strategy=result.strategy or result.name, against_best=paired)
+    return None

@@ -11,12 +11,12 @@ import numpy as np
 
 from tersely.analysis.anatomy import Anatomy, dissect
 from tersely.analysis.findings import AuditRow, Cap, Findings, Point
-from tersely.analysis.metrics import gain_interval, summarise
+from tersely.analysis.metrics import gain_interval, in_blocks, summarise
 from tersely.data.logs import Entry
-from tersely.records import Sample
+from tersely.records import UNJUDGED, Sample
+from tersely.steps.texts import estimate_tokens
 from tersely.steps.verdicts import grade_response
 
-CHARACTERS_A_TOKEN = 3.5
 LONG_DEPTH = 20
 SWITCHES = 4  # abandoned approaches that make underthinking
 OVERTHOUGHT = 0.25  # of a trace's tokens
@@ -39,14 +39,14 @@ def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tupl
     sample = grade_response(task, entry.problem, entry.response(), entry.finish_reason, id=entry.id)
     correct = sample.status == "correct"
     anatomy = dissect(entry, sample.extracted if correct else None)
-    guess = count or (lambda part: math.ceil(len(part) / CHARACTERS_A_TOKEN))
+    guess = count or estimate_tokens
     if entry.tokens:
         tokens, thought = entry.tokens, round(entry.tokens * len(text) / max(1, len(text) + len(final)))
     else:
         thought = entry.reasoning_tokens or guess(text)
         tokens = thought + guess(final)
     thought = min(tokens, entry.reasoning_tokens or thought)
-    knowable = bool(text.strip()) and (task.checkable or task.gold(entry.problem) is not None)
+    knowable = bool(text.strip()) and task.gradable(entry.problem)
     after = 0 if anatomy.settled is None else len(text[anatomy.settled :].rstrip()) / len(text)
     wasted = round(thought * after) if knowable and sample.status != "error" else None
     flags = {
@@ -97,7 +97,7 @@ def sum_up(
             e.row.status in ("correct", "wrong", "no_answer") or e.row.wasted_tokens is not None for e in g
         )
     ]
-    groups = [kept for g in gradable if (kept := [e for e in g if e.row.status not in ("error", "ungraded")])]
+    groups = [kept for g in gradable if (kept := [e for e in g if e.row.status not in UNJUDGED])]
     read = [row for row in rows if row.wasted_tokens is not None]
     tokens, read_tokens = sum(row.tokens for row in rows), sum(row.tokens for row in read)
     wasted = sum(row.wasted_tokens or 0 for row in read)
@@ -138,14 +138,15 @@ def _unknown(findings: Findings, groups: Sequence[Sequence[Measured]], unread: i
 def _graded(groups: Sequence[Sequence[Measured]], confirm: str) -> dict[str, Any]:
     result = summarise("", [each.sample for group in groups for each in group])
     several = [sorted(group, key=lambda each: each.row.tokens) for group in groups if len(group) > 1]
+    rows = [[each.row for each in group] for group in groups]
     halves = {
         "shorter half": [group[: len(group) // 2] for group in several],
         "longer half": [group[-(len(group) // 2) :] for group in several],
     }
     return {
         **result.model_dump(include={"accuracy", "accuracy_ci", "pass_at_k"}),
-        "cons_at_k": {k: _in_blocks(groups, k, _vote) for k in result.pass_at_k},
-        "shortest_of_k": {k: _in_blocks(groups, k, _shortest) for k in result.pass_at_k},
+        "cons_at_k": {k: in_blocks(rows, k, _vote) for k in result.pass_at_k},
+        "shortest_of_k": {k: in_blocks(rows, k, _shortest) for k in result.pass_at_k},
         "by_length": [_point(label, half) for label, half in halves.items() if half],
         "by_difficulty": _by_difficulty(groups),
         "budget": _budget(groups),
@@ -158,16 +159,7 @@ def _point(label: str, groups: Sequence[Sequence[Measured]]) -> Point:
     return Point(label=label, accuracy=accuracy, tokens=fmean(fmean(e.row.tokens for e in g) for g in groups))
 
 
-def _in_blocks(
-    groups: Sequence[Sequence[Measured]], k: int, pick: Callable[[list[AuditRow]], float]
-) -> float:
-    """The mean over problems, each of whose samples is cut into runs of k."""
-    return fmean(
-        fmean(pick([e.row for e in g[at : at + k]]) for at in range(0, len(g) - k + 1, k)) for g in groups
-    )
-
-
-def _vote(rows: list[AuditRow]) -> float:
+def _vote(rows: Sequence[AuditRow]) -> float:
     """A tie is shared out. Right answers are equal to each other, however they are spelt."""
     votes = Counter(
         row.status == "correct" or "".join(row.extracted.split()) for row in rows if row.extracted
@@ -176,7 +168,7 @@ def _vote(rows: list[AuditRow]) -> float:
     return (True in winners) / max(1, len(winners))
 
 
-def _shortest(rows: list[AuditRow]) -> float:
+def _shortest(rows: Sequence[AuditRow]) -> float:
     return min(rows, key=lambda row: (row.status == "truncated", row.tokens)).status == "correct"
 
 

@@ -138,7 +138,7 @@ class _Outputs(ExitStack):
 
     def take(self, entry: Entry, measured: Measured, anatomy: Anatomy) -> None:
         row, task = measured.row, entry.task
-        if (task.checkable or task.gold(entry.problem)) and measured.sample.problem not in self.seen:
+        if task.gradable(entry.problem) and measured.sample.problem not in self.seen:
             self.seen.add(measured.sample.problem)
             self._write("problems.jsonl", entry)
         if self.export and row.status == "correct" and (pruned := prune(entry, anatomy, row.extracted)):

@@ -1,19 +1,28 @@
 """`tersely eval`."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from tersely.analysis.metrics import compare, summarise
-from tersely.api.options import ModelSource, digest, within
+from tersely.analysis.metrics import cheapest, compare, cons_at_k, summarise
+from tersely.api.options import ModelSource, Server, digest, within
 from tersely.data.rows import Row, read_rows
 from tersely.data.runs import Run
-from tersely.errors import InputError
+from tersely.errors import InputError, Stopped
+from tersely.models.base import weights_stamp
+from tersely.models.ledger import Ledger
 from tersely.pages.report import conclude
-from tersely.records import Sample, Summary
+from tersely.progress import note
+from tersely.records import Decoding, Result, Summary
 from tersely.strategies import Strategy, load_strategy
+from tersely.strategies.guided import Guided, RandomLegal
+from tersely.strategies.running import Outcome, run_all
 from tersely.tasks import draw_problems
+from tersely.waiting import wait_for
 
 DEFAULT_PROBLEMS = 500
+LONGEST_NAME = 200  # bytes
 
 
 def eval(
@@ -25,70 +34,122 @@ def eval(
     strategy: str | Sequence[str] = "single",
     samples: int = 1,
     limit: int | None = None,
+    budget: int | None = None,
+    max_spend: int | None = None,
     max_tokens: int | None = None,
     temperature: float | None = None,
     seed: int = 0,
     out: str | Path | None = None,
+    served_model: str | None = None,
+    key_env: str | None = None,
+    concurrency: int = Server().concurrency,
     trust_remote_code: bool = False,
 ) -> Summary:
-    """Measure a model on a file's problems, or on its task's test split. `out` keeps the samples."""
+    """Measure strategies on a file's problems, or on the task's test split. Calling it again resumes.
+
+    `out` keeps the samples and a report. Without it, a server or several strategies get one under `runs/`.
+    """
     within("samples", samples, 4_096)
     within("limit", limit, 10**6)
-    source = ModelSource(model, task, trust_remote_code)
-    strategies = _by_name([strategy] if isinstance(strategy, str) else strategy)
+    within("max_spend", max_spend, 10**15)
+    specs = {_name(spec): spec for spec in ([strategy] if isinstance(strategy, str) else strategy)}
+    strategies = {name: load_strategy(spec, budget) for name, spec in specs.items()}
+    if not strategies:
+        raise InputError("name at least one strategy")
+    source = ModelSource(model, task, trust_remote_code, Server(served_model, key_env, concurrency))
     # Greedy samples are all the same, so asking for several implies a temperature.
     if temperature is None and samples > 1 and not source.card.temperature:
         temperature = 1.0
     decoding = source.card.decoding(temperature, max_tokens)
     rows = _problems(source, data, fields, limit)
+    tasks = list(dict.fromkeys(row.task for row in rows))
+    for each in list(strategies.values()):
+        if isinstance(each, Guided) and all(map(each.guides, tasks)):
+            control = f"{RandomLegal.name}:steps={each.steps}"
+            specs[_name(control)], strategies[_name(control)] = control, load_strategy(control)
+    needs = {name: each.prepare(tasks, trust_remote_code) for name, each in strategies.items()}
 
-    def measure() -> tuple[Summary, dict[str, list[Sample]]]:
-        loaded = source.load_for(rows)
-        graded = {
-            name: each.run(loaded, rows, decoding, seed, samples, name) for name, each in strategies.items()
-        }
-        first, *others = graded
-        summary = Summary(
-            task=", ".join(task.spec for task in dict.fromkeys(row.task for row in rows)),
-            unit="steps" if all(row.task.unit == "steps" for row in rows) else "tokens",
-            results=[summarise(name, graded[name], decoding) for name in graded],
-            comparisons=[c for name in others if (c := compare(name, graded[name], first, graded[first]))],
-        )
-        return summary, graded
+    def measure(calls: Path | None) -> tuple[Summary, dict[str, Outcome]]:
+        ledger = Ledger(source.open(rows), calls, max_spend)
+        outcomes = wait_for(run_all(strategies, needs, ledger, rows, decoding, seed, samples))
+        results = [
+            _result(name, specs[name], strategies[name], rows, outcomes[name], decoding) for name in specs
+        ]
+        return _summary(rows, results, outcomes), outcomes
 
-    if out is None:
-        return measure()[0]
-    weights = sorted(
-        (file.name, file.stat().st_mtime_ns) for file in Path(source.location).glob("*.safetensors")
-    )
+    if out is None and not source.remote and len(strategies) == 1:
+        return measure(None)[0]
+    stamps = [each.stamp for each in strategies.values() if each.stamp]
     settings = {
         "model": source.location,
+        **({"served_model": source.name} if source.remote else {}),
         "seed": seed,
         "samples": samples,
         "problems": len(rows),
         **decoding.model_dump(),
-        "fingerprint": digest([weights, [_content(row) for row in rows]]),
-        "strategies": {name: each.model_dump() for name, each in strategies.items()},
+        "fingerprint": digest([weights_stamp(source.location), [_content(row) for row in rows], *stamps]),
+        "strategies": {name: each.model_dump(exclude_none=True) for name, each in strategies.items()},
     }
-    with Run.claim(Path(out), "eval", settings) as run:
-        if not run.finished:
-            summary, graded = measure()
-            for name in graded:
-                run.write_samples(name, graded[name])
+    with Run.claim(Path(out) if out else _free_folder(settings), "eval", settings) as run:
+        if not _complete(run):
+            note(f"evaluating in {run.path}")
+            try:
+                summary, outcomes = measure(run.calls_path)
+            except Stopped as error:
+                raise Stopped(
+                    f"{error}. Finished calls are kept in {run.path}; repeat the command to go on"
+                ) from None
+            for name, outcome in outcomes.items():
+                run.write_samples(name, outcome.samples)
+            run.report_path.unlink(missing_ok=True)
             run.finish(summary)
         return conclude(run)
+
+
+def _complete(run: Run) -> bool:
+    """A run in which calls failed is gone through again, and pays only for those."""
+    failing = [result.name for result in run.summary().results if result.errors] if run.finished else []
+    return run.finished and not any(s.finish_reason == "error" for name in failing for s in run.samples(name))
+
+
+def _free_folder(settings: Mapping[str, Any]) -> Path:
+    """A complete run is not reused, since the model behind a URL or a name can change."""
+    paths = (Path("runs", f"eval-{digest(settings)[:6]}-{number}") for number in itertools.count(1))
+    return next(path for path in paths if not _complete(Run(path)))
+
+
+def _result(
+    name: str, spec: str, strategy: Strategy, rows: Sequence[Row], outcome: Outcome, decoding: Decoding
+) -> Result:
+    result = summarise(name, outcome.samples, decoding)
+    solved = sum(sample.status == "correct" for sample in outcome.samples)
+    result.strategy, result.guided = spec, any(strategy.guides(row.task) for row in rows)
+    result.seconds_per_solved = outcome.seconds / solved if solved else None
+    if len(result.pass_at_k) > 1:
+        result.cons_at_k = cons_at_k(rows, outcome.samples, result.pass_at_k)
+    return result
+
+
+def _summary(rows: Sequence[Row], results: list[Result], outcomes: Mapping[str, Outcome]) -> Summary:
+    graded = {name: outcome.samples for name, outcome in outcomes.items()}
+    first, *others = graded
+    return Summary(
+        task=", ".join(task.spec for task in dict.fromkeys(row.task for row in rows)),
+        unit="steps" if all(row.task.unit == "steps" for row in rows) else "tokens",
+        results=results,
+        comparisons=[c for name in others if (c := compare(name, graded[name], first, graded[first]))],
+        cheapest=cheapest(results, graded),
+    )
 
 
 def _content(row: Row) -> list[str]:
     return [row.task.spec, row.task.write_problem(row.problem), *filter(None, [row.task.gold(row.problem)])]
 
 
-def _by_name(specs: Sequence[str]) -> dict[str, Strategy]:
-    """Each strategy under its spec, made safe as a file name."""
-    strategies = {spec: load_strategy(spec) for spec in specs}
-    if not strategies:
-        raise InputError("name at least one strategy")
-    return {"".join(c if c.isalnum() or c == "." else "-" for c in spec): s for spec, s in strategies.items()}
+def _name(spec: str) -> str:
+    """The spec, made safe as a file name."""
+    name = "".join(c if c.isalnum() or c == "." else "-" for c in spec)
+    return name if len(name.encode()) <= LONGEST_NAME else f"{name[: LONGEST_NAME // 4]}-{digest(spec)[:6]}"
 
 
 def _problems(

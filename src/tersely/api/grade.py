@@ -7,7 +7,7 @@ from pathlib import Path
 from tersely.analysis.metrics import summarise
 from tersely.data.rows import read_rows
 from tersely.progress import progress
-from tersely.records import GradedRow, Grades
+from tersely.records import UNJUDGED, GradedRow, Grades
 from tersely.steps.verdicts import grade_response
 from tersely.tasks import load_task
 
@@ -25,5 +25,5 @@ def grade(file: str | Path, *, task: str | None = None, fields: Mapping[str, str
             )
             advance()
     counts = Counter(sample.status for sample in samples)
-    figures = summarise("", samples).model_dump() if counts.keys() - {"error", "ungraded"} else {}
+    figures = summarise("", samples).model_dump() if counts.keys() - UNJUDGED else {}
     return Grades(**figures, counts=counts, rows=[GradedRow(**sample.model_dump()) for sample in samples])

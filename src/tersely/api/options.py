@@ -3,22 +3,44 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tersely.data.rows import Row
 from tersely.errors import InputError
-from tersely.models.base import Card, Model, locate, require_torch
+from tersely.models.base import Backend, Card, is_url, locate, require_torch
 from tersely.progress import note
 from tersely.tasks import TASKS, Task, load_task
+
+
+class Server(NamedTuple):
+    """How to call a model that is a URL."""
+
+    served_model: str | None = None
+    key_env: str | None = None
+    concurrency: int = 16
 
 
 class ModelSource:
     """A model that has been found but not loaded, so that cheap mistakes are caught first."""
 
-    def __init__(self, model: str | Path, task: str | None, trust_remote_code: bool) -> None:
-        self.location, self.trust_remote_code = locate(model), trust_remote_code
-        self.card = Card.of(self.location)
+    def __init__(self, model: str | Path, task: str | None, trust_remote_code: bool, server: Server) -> None:
+        within("concurrency", server.concurrency, 512)
+        self.trust_remote_code, self.remote = trust_remote_code, None
+        if is_url(model):
+            from tersely.models.connection import Connection  # the client is slow to import
+            from tersely.models.remote import Remote
+
+            connection = Connection(str(model), server.key_env)
+            self.remote = Remote(connection, server.served_model, server.concurrency)
+            self.location, self.name, self.card = connection.url, self.remote.name, self.remote.card
+        else:
+            if server.served_model or server.key_env:
+                raise InputError(f"{model} is not a server; give a URL, or drop --served-model and --key-env")
+            self.location = locate(model)
+            self.name = Path(model).resolve().name if Path(self.location).is_absolute() else self.location
+            self.card = Card.of(self.location)
         # Naming the model's own task must not throw away the settings that it was trained with.
         own = self.card.task and task in (None, self.card.task.partition(":")[0])
         spec = self.card.task if own else task
@@ -29,8 +51,9 @@ class ModelSource:
             raise InputError("this model names no task; pass --data FILE, or a task such as --task game-of-x")
         return self.task
 
-    def load_for(self, rows: Iterable[Row]) -> Model:
-        rows = list(rows)
+    def open(self, rows: Sequence[Row] = ()) -> Backend:
+        if self.remote:
+            return self.remote
         for task in {row.task for row in rows}:
             self.card.require_task(task)
         if self.card.task and self.card.task.partition(":")[0] in TASKS:
@@ -42,9 +65,10 @@ class ModelSource:
                 )
                 note(f"note: {which} outside what the model was trained on: {strange[0]}")
         require_torch()
+        from tersely.models.engine import Engine
         from tersely.models.local import LocalModel
 
-        return LocalModel.load(self.location, trust_remote_code=self.trust_remote_code)
+        return Engine(LocalModel.load(self.location, trust_remote_code=self.trust_remote_code))
 
 
 def digest(content: object) -> str:

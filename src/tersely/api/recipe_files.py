@@ -11,6 +11,7 @@ from tersely.config import read_spec, unknown
 from tersely.data import hub
 from tersely.data.rows import DEFAULT_TASK
 from tersely.errors import InputError
+from tersely.feedback import load_feedback
 from tersely.models.base import Card, locate
 from tersely.tasks import Puzzle, Task, build_task
 from tersely.training.recipe import Recipe, RlStage, SftStage, Stage
@@ -29,7 +30,10 @@ def load_recipe(name: str, overrides: Mapping[str, Any]) -> tuple[Recipe, Task]:
             f"{name} is from a run folder and names code; if you trust it, add --set {key}={stored[key]}"
         )
     table = {key: value for key, value in table.items() if key not in RECORDED}
-    for key, value in [("task", table.get("task", DEFAULT_TASK)), *overrides.items()]:
+    for key, value in [
+        ("task", table.get("task") or _usual_task(table | dict(overrides))),
+        *overrides.items(),
+    ]:
         _assign(table, key, read_spec(value) if key == "task" and isinstance(value, str) else value)
     plan = Recipe.read(table, f"recipe {name}")
     task = build_task(plan.task, trusted=True)
@@ -49,6 +53,12 @@ def load_recipe(name: str, overrides: Mapping[str, Any]) -> tuple[Recipe, Task]:
     return plan.model_copy(
         update=settled | {"task": plan.task | {"name": task.origin or plan.task["name"]}}
     ), task
+
+
+def _usual_task(table: Mapping[str, Any]) -> str:
+    """With no file of problems, that is a trained model's own, unless it would run code."""
+    own = Card.of(locate(str(table["model"]))).task if table.get("model") and not table.get("data") else None
+    return own if own and ".py:" not in own else DEFAULT_TASK
 
 
 def _read(name: str) -> dict[str, Any]:
@@ -108,6 +118,8 @@ def _settle(name: str, stage: Stage, task: Task) -> Stage:
         changes["checks"] = CHECKS if stage.checks is None else stage.checks
     if isinstance(stage, RlStage) and stage.reward and not callable(plugins.load(stage.reward)):
         raise InputError(f"the reward {stage.reward} is not a function")
+    if isinstance(stage, RlStage) and stage.feedback:
+        load_feedback(stage.feedback).require(task, gold=True)
     for key, find in (("file", _absolute), ("teacher", locate)):
         if given := getattr(stage, key, None):
             changes[key] = find(given)

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from tersely.api.options import ModelSource
+from tersely.api.options import ModelSource, Server
 from tersely.data.rows import DEFAULT_TASK, Row
 from tersely.records import Solution
 from tersely.strategies import load_strategy
+from tersely.strategies.running import run_all
 from tersely.tasks import load_task
+from tersely.waiting import wait_for
 
 
 def solve(
@@ -15,16 +17,21 @@ def solve(
     *,
     task: str | None = None,
     strategy: str = "single",
+    budget: int | None = None,
     max_tokens: int | None = None,
     temperature: float | None = None,
     seed: int = 0,
+    served_model: str | None = None,
+    key_env: str | None = None,
+    concurrency: int = Server().concurrency,
     trust_remote_code: bool = False,
 ) -> Solution:
     """Have a model solve one problem, and check what it wrote if the task has rules."""
-    source = ModelSource(model, task, trust_remote_code)
+    chosen = load_strategy(strategy, budget)
+    source = ModelSource(model, task, trust_remote_code, Server(served_model, key_env, concurrency))
     rules = source.task or (source.require_task() if "->" in problem else load_task(DEFAULT_TASK))
-    chosen = load_strategy(strategy)
     rows = [Row(rules, rules.read_problem(problem))]
     decoding = source.card.decoding(temperature, max_tokens)
-    (sample,) = chosen.run(source.load_for(rows), rows, decoding, seed)
+    needs, backend = {strategy: chosen.prepare([rules], trust_remote_code)}, source.open(rows)
+    (sample,) = wait_for(run_all({strategy: chosen}, needs, backend, rows, decoding, seed))[strategy].samples
     return Solution(**sample.model_dump(exclude={"answer"}), answer=sample.extracted)

@@ -3,12 +3,12 @@
 import sys
 
 from tersely.cli.commands import app
-from tersely.errors import InputError
+from tersely.errors import InputError, Stopped
 
 
 def main() -> None:
     try:
         app(prog_name="tersely")
-    except (InputError, OSError, FloatingPointError) as error:
+    except (InputError, Stopped, OSError, FloatingPointError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -25,9 +25,18 @@ TASK_HELP = (
     "math (the default for files), exact, choice, gym:NAME, game-of-x, game-of-24, countdown, n-puzzle, "
     "word-ladder, blocksworld or file.py:Name; settings follow as NAME:KEY=VALUE,..."
 )
-STRATEGY_HELP = "single (the default), concise, cap:tokens=N, or retry:attempts=N until the verifier accepts."
+STRATEGY_HELP = (
+    "single (the default), concise, direct, cot, aot; cap, wait, early-exit, loop-cut; self-consistency, "
+    "adaptive, weighted, best-of-n, retry, first-to-finish; tot-bfs, tot-dfs, beam, best-first, mcts, "
+    "guided; self-refine or reflexion. Settings follow as NAME:KEY=VALUE,..."
+)
 
-Model = Annotated[str, Argument(help="A run folder, a model folder or a Hub name.")]
+Model = Annotated[str, Argument(help="A run folder, a model folder, a Hub name or a server's URL.")]
+Strategy = Annotated[str, Option(help=STRATEGY_HELP, show_default=False)]
+Budget = Annotated[int | None, Option(help="The most tokens that a strategy may write for a problem.")]
+Served = Annotated[str | None, Option(help="Which of a server's models.")]
+KeyEnv = Annotated[str | None, Option(metavar="NAME", help="The variable that holds the server's key.")]
+Concurrency = Annotated[int, Option(help="The most calls to a server at once.")]
 Task = Annotated[str | None, Option(help=TASK_HELP)]
 Data = Annotated[
     Path | None, Option(help="A JSONL, JSON, CSV or Parquet file of problems, or hf:OWNER/NAME.")
@@ -97,14 +106,21 @@ def eval(
     strategy: Annotated[list[str] | None, Option(help=STRATEGY_HELP + " Repeat it to compare.")] = None,
     samples: Annotated[int, Option(help="Responses a problem.")] = 1,
     limit: Annotated[int | None, Option(help="The most problems; by default a whole file, or 500.")] = None,
+    budget: Budget = None,
+    max_spend: Annotated[
+        int | None, Option(help="Stop before all calls together pass this many tokens.")
+    ] = None,
     max_tokens: MaxTokens = None,
     temperature: Temperature = None,
     seed: Seed = 0,
     out: Annotated[Path | None, Option(help="A folder for the responses and a report.")] = None,
+    served_model: Served = None,
+    key_env: KeyEnv = None,
+    concurrency: Concurrency = 16,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Measure a model on held-out problems, or on a file of them."""
+    """Measure a model, and find the cheapest strategy that keeps the best accuracy."""
     summary = tersely.eval(
         model,
         task=task,
@@ -113,6 +129,11 @@ def eval(
         strategy=strategy or "single",
         samples=samples,
         limit=limit,
+        budget=budget,
+        max_spend=max_spend,
+        served_model=served_model,
+        key_env=key_env,
+        concurrency=concurrency,
         max_tokens=max_tokens,
         temperature=temperature,
         seed=seed,
@@ -127,10 +148,14 @@ def solve(
     model: Model,
     problem: Annotated[str, Argument(help="In quotes, as in '2 3 5 7 9 -> 21'.")],
     task: Task = None,
-    strategy: Annotated[str, Option(help=STRATEGY_HELP, show_default=False)] = "single",
+    strategy: Strategy = "single",
+    budget: Budget = None,
     max_tokens: MaxTokens = None,
     temperature: Temperature = None,
     seed: Seed = 0,
+    served_model: Served = None,
+    key_env: KeyEnv = None,
+    concurrency: Concurrency = 16,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
@@ -140,12 +165,84 @@ def solve(
         problem,
         task=task,
         strategy=strategy,
+        budget=budget,
+        served_model=served_model,
+        key_env=key_env,
+        concurrency=concurrency,
         max_tokens=max_tokens,
         temperature=temperature,
         seed=seed,
         trust_remote_code=trust,
     )
     print(solution.model_dump_json() if as_json else show.solution(solution))
+
+
+@app.command()
+def serve(
+    model: Model,
+    strategy: Strategy = "single",
+    task: Task = None,
+    host: Annotated[str, Option(help="Any but loopback needs a key in TERSELY_SERVE_KEY.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes any free one.")] = 8000,
+    budget: Budget = None,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    seed: Annotated[int | None, Option(help="For requests that give none; by default it is random.")] = None,
+    served_model: Served = None,
+    key_env: KeyEnv = None,
+    concurrency: Concurrency = 16,
+    trust: Trust = False,
+) -> None:
+    """Put a strategy behind an OpenAI-compatible endpoint."""
+    tersely.serve(
+        model,
+        strategy=strategy,
+        task=task,
+        host=host,
+        port=port,
+        budget=budget,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        seed=seed,
+        served_model=served_model,
+        key_env=key_env,
+        concurrency=concurrency,
+        trust_remote_code=trust,
+    )
+
+
+@app.command()
+def assess(
+    scorer: Annotated[
+        str, Argument(help="rules, judge, monte-carlo, a reward model, or several joined by +.")
+    ],
+    file: Annotated[Path, Argument(help="Responses with gold answers, or steps with the first wrong one.")],
+    model: Annotated[str | None, Option(help="The model that judges, or writes rollouts.")] = None,
+    task: Task = None,
+    field: Fields = None,
+    threshold: Annotated[float, Option(help="A step that scores less is taken to be wrong.")] = 0.5,
+    max_tokens: MaxTokens = None,
+    served_model: Served = None,
+    key_env: KeyEnv = None,
+    concurrency: Concurrency = 16,
+    trust: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Measure a scorer: best-of-N, rank and first-wrong-step F1."""
+    merits = tersely.assess(
+        scorer,
+        file,
+        model=model,
+        task=task,
+        fields=_columns(field),
+        threshold=threshold,
+        max_tokens=max_tokens,
+        served_model=served_model,
+        key_env=key_env,
+        concurrency=concurrency,
+        trust_remote_code=trust,
+    )
+    print(merits.model_dump_json() if as_json else show.merits(merits))
 
 
 @app.command()

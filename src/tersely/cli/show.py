@@ -10,19 +10,33 @@ from tersely.pages import tables
 
 if TYPE_CHECKING:
     from tersely.analysis.findings import Audit
-    from tersely.records import Grades, Solution, Summary
+    from tersely.records import Grades, Merits, Solution, Summary
 
 LISTED_FAILURES = 10
 TERMINAL_COLUMNS = 6
 
 
 def summary(summary: Summary) -> str:
-    rows = [row[:TERMINAL_COLUMNS] for row in tables.results(summary.results, summary.unit)]
-    lines = [f"{summary.task}, {summary.results[0].problems:,} problems", "", _align(rows)]
-    lines += [f"{r.name}: {_pass_at_k(r.pass_at_k)}" for r in summary.results if len(r.pass_at_k) > 1]
+    results, unit = summary.results, "total tokens" if summary.compares_strategies else summary.unit
+    rows = (
+        tables.strategies(results)
+        if summary.compares_strategies
+        else [row[:TERMINAL_COLUMNS] for row in tables.results(results, unit)]
+    )
+    lines = [f"{summary.task}, {results[0].problems:,} problems", "", _align(rows)]
+    for result in results:
+        lines += [
+            f"{result.name}: {line}"
+            for line in (_at_k("pass", result.pass_at_k), _at_k("cons", result.cons_at_k))
+            if line
+        ]
     if summary.comparisons:
-        lines += ["", _align(tables.comparisons(summary.comparisons, summary.unit))]
-    return "\n".join(lines)
+        lines += ["", _align(tables.comparisons(summary.comparisons, unit))]
+    return _printable("\n\n".join(["\n".join(lines), *tables.remarks(summary)]))
+
+
+def merits(merits: Merits) -> str:
+    return _align(tables.merits(merits))
 
 
 def audit(audit: Audit) -> str:
@@ -39,7 +53,9 @@ def solution(solution: Solution) -> str:
         if solution.status in ("correct", "ungraded")
         else f"Not solved: {solution.reason}"
     )
-    cost = f"{solution.status}, {solution.steps} steps, {solution.tokens} tokens"
+    cost = (
+        f"{solution.status}, {solution.steps} steps, {'about ' * solution.estimated}{solution.tokens} tokens"
+    )
     return _printable(f"{solution.response.rstrip()}\n\n{outcome}\n({cost})")
 
 
@@ -59,12 +75,12 @@ def grades(grades: Grades) -> str:
             f"accuracy {tables.share(grades.accuracy, grades.accuracy_ci)} on {grades.problems:,} problems"
         )
     if len(grades.pass_at_k) > 1:
-        lines.append(_pass_at_k(grades.pass_at_k))
+        lines.append(_at_k("pass", grades.pass_at_k))
     return _printable("\n".join(lines))
 
 
-def _pass_at_k(shares: dict[int, float]) -> str:
-    return ", ".join(f"pass@{k} {share:.1%}" for k, share in shares.items())
+def _at_k(kind: str, shares: dict[int, float]) -> str:
+    return ", ".join(f"{kind}@{k} {share:.1%}" for k, share in shares.items() if len(shares) > 1)
 
 
 def _align(rows: Sequence[Sequence[str]]) -> str:

@@ -94,7 +94,7 @@ def problem_and_gold(task: Task, values: Mapping[str, str]) -> tuple[str, str | 
 
 
 def _row(task: Task, problem: Problem, values: Mapping[str, str], needs: Collection[str]) -> Row:
-    if "answer" in needs and not task.checkable and task.gold(problem) is None:
+    if "answer" in needs and not task.gradable(problem):
         raise InputError("it has no gold answer; add one, or pass --field answer=NAME or a puzzle's --task")
     response, tokens = values.get("response") or values.get("chosen", ""), values.get("tokens", "")
     if values.get("reasoning") and "</think>" not in response:

@@ -89,6 +89,10 @@ class Run:
     def report_path(self) -> Path:
         return self.path / "report.html"
 
+    @property
+    def calls_path(self) -> Path:
+        return self.path / "calls.jsonl"
+
     def summary(self) -> Summary:
         self.config()
         if not self.finished:

@@ -1,7 +1,7 @@
 """What every model offers, and the card that says how it was trained to be used."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
@@ -11,13 +11,24 @@ from pydantic import Field, model_validator
 from tersely.config import Config
 from tersely.data.runs import Run
 from tersely.errors import InputError
-from tersely.records import Decoding, Problem, Rollout
+from tersely.records import Decoding, Problem, Reply
 from tersely.steps.drafts import Drafter
 from tersely.steps.forms import Form, describe
 from tersely.tasks import Puzzle, Task
 
 CARD_FILE = "tersely.json"
+HEAD_FILE = "head.safetensors"  # a scorer has one
 MAX_TOKENS = 131_072
+
+
+Chat = tuple[tuple[str, str], ...]  # roles and their texts
+Need = Literal["continuing", "logprobs", "masking", "language"]
+NEEDS: dict[Need, str] = {
+    "continuing": "goes on from a reply that was begun",
+    "logprobs": "gives log-probs",
+    "masking": "can be held to the legal moves",
+    "language": "reads English",
+}
 
 
 class Request(NamedTuple):
@@ -25,8 +36,21 @@ class Request(NamedTuple):
     seed: int  # with the prompt, it fixes the sample whatever else is in the batch
     drafter: Callable[[str], str] | None = None  # speeds sampling up, and never changes a sample
     max_tokens: int | None = None  # a lower limit for this response alone
-    lead: str = ""  # the response goes on from this text, which the rollout leaves out
+    lead: str = ""  # the response goes on from this text, which the reply leaves out
     one_line: bool = False  # stop at the first line break
+    temperature: float | None = None  # in place of the usual one
+    history: Chat = ()  # the turns before the prompt
+    options: tuple[str, ...] = ()  # the reply must be one of these, none of which begins another
+    # It is shown each new token's text, and returns True to cut the reply. Its repr must name its settings.
+    watch: Callable[[str], bool] | None = None
+
+    @property
+    def chat(self) -> Chat:
+        return (*self.history, ("user", self.prompt))
+
+
+def as_messages(chat: Chat) -> list[dict[str, str]]:
+    return [{"role": role, "content": text.strip()} for role, text in chat]
 
 
 class Card(Config):
@@ -87,33 +111,54 @@ class Shape(Config):
         return self
 
 
-class Model(Protocol):
+class Backend(Protocol):
+    """A model that takes any number of calls at once, and batches or queues them itself."""
+
     card: Card
+    opens_thinking: bool  # whether its prompts end inside a thinking tag
+    width: int  # this many problems at a time keep it busy
 
-    @property
-    def opens_thinking(self) -> bool:
-        """Whether its prompts end inside a thinking tag."""
+    async def lacks(self, need: Need) -> str | None:
+        """Why it cannot do that, if it cannot."""
 
-    def generate(
-        self, requests: Sequence[Request], decoding: Decoding, advance: Callable[[int], None] | None = None
-    ) -> list[Rollout]:
-        """One rollout a request, in order. `advance` is told how many have just finished."""
+    async def complete(self, request: Request) -> Reply:
+        """The request has its limit and temperature. Cancelling the call stops the work."""
+
+    async def close(self) -> None: ...
 
 
-def locate(model: str | Path) -> str:
+async def require_abilities(backend: Backend, needs: Collection[Need], user: str) -> None:
+    for need in sorted(needs):
+        if reason := await backend.lacks(need):
+            raise InputError(
+                f"{user} needs a model that {NEEDS[need]}, but {reason}; choose another strategy or model"
+            )
+
+
+def is_url(model: str | Path) -> bool:
+    return "://" in str(model)
+
+
+def locate(model: str | Path, scorer: bool = False) -> str:
     """A model folder's absolute path, or a Hub name. A run folder stands for its final model."""
     path = Path(model).expanduser()
+    if is_url(model):
+        raise InputError("this needs weights, not a server; give a run folder, a model folder or a Hub name")
+    if (path / HEAD_FILE).is_file() and not scorer:
+        raise InputError(f"{model} is a scorer, and writes nothing; use it as in best-of-n:scorer={model}")
     if (path / "config.json").is_file():
         return str(path.resolve())
     if (path / "config.toml").is_file():
         if final := Run(path).summary().final_model:
-            return locate(Run(path).model_path(final))
+            return locate(Run(path).model_path(final), scorer)
         raise InputError(f"{model} holds an evaluation and no model; give a folder made by train")
-    if "://" in str(model):
-        raise InputError("servers are not supported yet; give a run folder, a model folder or a Hub name")
     if path.exists() or path.is_absolute() or len(path.parts) > 2 or str(model).startswith((".", "runs/")):
         raise InputError(f"there is no model in {model}; give a run folder, a model folder or a Hub name")
     return str(model)
+
+
+def weights_stamp(source: str) -> list[tuple[str, int]]:
+    return sorted((file.name, file.stat().st_mtime_ns) for file in Path(source).glob("*.safetensors"))
 
 
 def require_torch() -> None:

@@ -2,20 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 import transformers
+from jinja2 import TemplateError
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
-from tersely.errors import InputError, quote
+from tersely.errors import InputError, Overflow, quote
 from tersely.models.adapters import merge_adapters
 from tersely.models.attention import adopt, cache_shape
-from tersely.models.base import CARD_FILE, Card, Request
+from tersely.models.base import CARD_FILE, MAX_TOKENS, Card, Chat, Request, as_messages
 from tersely.models.sampler import Response, sample
 from tersely.models.vllm import VllmSampler
 from tersely.models.world import World
@@ -37,6 +38,25 @@ def prefers_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def load_pretrained(
+    kind: Any, source: str | Path, trust_remote_code: bool, trainable: bool = False
+) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """Weights to be trained stay in fp32, where small updates are not rounded away."""
+    dtype = torch.bfloat16 if prefers_bf16(best_device()) and not trainable else torch.float32
+    try:
+        network = kind.from_pretrained(source, dtype=dtype, trust_remote_code=trust_remote_code)
+        return network, AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
+    except (OSError, ValueError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{source} needs its own code; if you trust it, pass --trust-remote-code"
+            ) from None
+        raise InputError(
+            f"cannot load the model {source}; give a run folder, a model folder or a Hub name "
+            f"({str(error).strip().splitlines()[0]})"
+        ) from None
+
+
 class LocalModel:
     def __init__(self, network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, card: Card) -> None:
         # Dropout stays off in training too, so the policy that is updated is the one that sampled.
@@ -47,27 +67,12 @@ class LocalModel:
         self.world = World()
         self.server: VllmSampler | None = None
         backend = tokenizer.backend_tokenizer
-        self._encode = lru_cache(2**16)(lambda text: backend.encode(text, add_special_tokens=False).ids)
+        self.encode = lru_cache(2**16)(lambda text: backend.encode(text, add_special_tokens=False).ids)
         self._newlines = cache(lambda token: tokenizer.decode([token]).count("\n"))
 
     @classmethod
     def load(cls, source: str | Path, *, trainable: bool = False, trust_remote_code: bool = False) -> Self:
-        """Weights to be trained stay in fp32, where small updates are not rounded away."""
-        dtype = torch.bfloat16 if prefers_bf16(best_device()) and not trainable else torch.float32
-        try:
-            network = AutoModelForCausalLM.from_pretrained(
-                source, dtype=dtype, trust_remote_code=trust_remote_code
-            )
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
-        except (OSError, ValueError, SafetensorError) as error:
-            if "trust_remote_code" in str(error):
-                raise InputError(
-                    f"{source} needs its own code; if you trust it, pass --trust-remote-code"
-                ) from None
-            raise InputError(
-                f"cannot load the model {source}; give a run folder, a model folder or a Hub name "
-                f"({str(error).strip().splitlines()[0]})"
-            ) from None
+        network, tokenizer = load_pretrained(AutoModelForCausalLM, source, trust_remote_code, trainable)
         return cls(network, tokenizer, Card.of(str(source)))
 
     def save(self, folder: Path) -> None:
@@ -91,7 +96,7 @@ class LocalModel:
         if self.tokenizer.chat_template:
             chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "\0"}]
             after = self.tokenizer.apply_chat_template(chat, tokenize=False).rpartition("\0")[2]
-            for token in filter(self.stop_ids.__contains__, self._encode(after)):
+            for token in filter(self.stop_ids.__contains__, self.encode(after)):
                 return token
         return self.tokenizer.eos_token_id
 
@@ -111,20 +116,27 @@ class LocalModel:
     def context(self) -> int:
         return getattr(self.network.config.get_text_config(), "max_position_embeddings", None) or 2**31
 
-    def encode_prompts(self, prompts: Sequence[str]) -> list[list[int]]:
+    def encode_prompts(self, prompts: Sequence[str | Chat]) -> list[list[int]]:
         """The one place where prompts become ids, for supervised training and sampling alike."""
-        distinct = list(dict.fromkeys(prompts))
+        chats = {each: (("user", each),) if isinstance(each, str) else each for each in prompts}
         if self.tokenizer.chat_template:
-            chats = [[{"role": "user", "content": prompt.strip()}] for prompt in distinct]
-            encoded = self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+            try:
+                encoded = self.tokenizer.apply_chat_template(
+                    list(map(as_messages, chats.values())), add_generation_prompt=True, return_dict=False
+                )
+            except TemplateError as error:
+                raise InputError(f"the model's chat template refuses these messages: {error}") from None
         else:
-            encoded = [e.ids for e in self.tokenizer.backend_tokenizer.encode_batch_fast(distinct)]
-        ids = dict(zip(distinct, encoded, strict=True))
-        for prompt in distinct:
-            if self.tokenizer.unk_token_id in ids[prompt] and self.card.scratch:
-                raise InputError(f"this model cannot read {quote(prompt)}: it was made for {self.card.task}")
-            if len(ids[prompt]) >= self.context:
-                raise InputError(f"{quote(prompt)} overflows the model's {self.context}-token context")
+            texts = ["\n".join(text for _, text in chat) for chat in chats.values()]
+            encoded = [each.ids for each in self.tokenizer.backend_tokenizer.encode_batch_fast(texts)]
+        for chat, own in zip(chats.values(), encoded, strict=True):
+            if self.tokenizer.unk_token_id in own and self.card.scratch:
+                raise InputError(
+                    f"this model cannot read {quote(chat[-1][1])}: it was made for {self.card.task}"
+                )
+            if len(own) >= self.context:
+                raise Overflow(f"{quote(chat[-1][1])} overflows the model's {self.context}-token context")
+        ids = dict(zip(chats, encoded, strict=True))
         return [ids[prompt] for prompt in prompts]
 
     def generate(
@@ -141,24 +153,28 @@ class LocalModel:
     ) -> list[Rollout]:
         if not requests:
             return []
-        responses = []
-        for request, prompt in zip(requests, self.encode_prompts([r.prompt for r in requests]), strict=True):
-            prompt = (prompt + self._encode(request.lead))[: self.context - 1]
-            limit = min(
-                decoding.max_tokens, request.max_tokens or decoding.max_tokens, self.context - len(prompt)
-            )
-            drafter = request.drafter and self._in_tokens(request.drafter)
-            stops = self._line_ends if request.one_line else ()
-            responses.append(Response(tuple(prompt), request.seed, limit, drafter, stops))
+        prompts = self.encode_prompts([request.chat for request in requests])
+        responses = [self.blank(*each, decoding.max_tokens) for each in zip(requests, prompts, strict=True)]
         if self.server:
             self.server.sample(responses, decoding.temperature, self.stop_ids, advance)
         else:
             # Alike prompts go together, so that they are read once and their rows are about as long.
             waiting = sorted(responses, key=lambda response: (len(response.prompt), response.prompt))
-            batch = self._batch_size(max(len(response.prompt) + response.limit for response in responses))
             with self.autocast():
-                sample(self.network, waiting, decoding.temperature, self.stop_ids, advance, batch)
-        return list(map(self._rollout, responses))
+                sample(
+                    self.network, waiting, decoding.temperature, self.stop_ids, advance, self.fitting(waiting)
+                )
+        return list(map(self.rollout, responses))
+
+    def blank(self, request: Request, prompt: list[int], most: int = MAX_TOKENS) -> Response:
+        """The response to be written after the prompt's ids."""
+        if len(prompt := prompt + self.encode(request.lead)) >= self.context:
+            raise Overflow(f"the response overflows the model's {self.context}-token context")
+        limit = min(most, request.max_tokens or most, self.context - len(prompt))
+        plain = request.lead or request.one_line or request.watch or request.options
+        drafter = self._in_tokens(request.drafter) if request.drafter and not plain else None
+        stops, options = self._line_ends if request.one_line else (), list(map(self.encode, request.options))
+        return Response(tuple(prompt), request.seed, limit, drafter, stops, options)
 
     def _in_tokens(self, drafter: Callable[[str], str]) -> Callable[[list[int]], Sequence[int]]:
         decode, line = self.tokenizer.backend_tokenizer.decode, 0
@@ -168,19 +184,20 @@ class LocalModel:
             text = decode(ids[line:], False)
             if "\n" in text:
                 line = next(at for at in range(len(ids), line, -1) if self._newlines(ids[at - 1]))
-            return self._encode(drafter(text))
+            return self.encode(drafter(text))
 
         return draft
 
-    def _rollout(self, response: Response) -> Rollout:
+    def rollout(self, response: Response) -> Rollout:
         ids, stopped = response.ids, response.ids[-1] in self.stop_ids
         text = self.tokenizer.backend_tokenizer.decode(
             ids[:-1] if stopped else ids, skip_special_tokens=False
         )
         return Rollout(list(response.prompt), ids, response.logprobs, text, "stop" if stopped else "length")
 
-    def _batch_size(self, length: int) -> int:
-        """As many sequences as fit with their caches full."""
+    def fitting(self, responses: Iterable[Response]) -> int:
+        """As many rows as fit in memory with caches as full as the longest of these can get."""
+        length = max((len(response.prompt) + response.limit for response in responses), default=1)
         network, device = self.network, self.network.device
         cache_bytes = 2 * length * math.prod(cache_shape(network)) * network.dtype.itemsize
         row_bytes = 1.25 * cache_bytes + 64 * network.config.get_text_config().vocab_size

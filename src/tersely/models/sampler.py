@@ -1,8 +1,11 @@
 """Sample a batch of responses from any Transformers causal LM."""
 
+import math
 import random
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from transformers import PreTrainedModel
@@ -15,7 +18,7 @@ from tersely.models.decoders import Decoder, FastDecoder, PlainDecoder, Prompt
 REFILL_AT = 0.8  # of the batch
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Response:
     """One sequence to write. `drafter` guesses the tokens that follow those written so far."""
 
@@ -24,8 +27,16 @@ class Response:
     limit: int
     drafter: Callable[[list[int]], Sequence[int]] | None = None
     stops: Collection[int] = ()  # tokens that end this response, besides the model's own
+    options: Sequence[list[int]] = ()  # it must begin like one of these, and ends once only one is left
+    dropped: bool = False  # set it to end the response where it stands
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # at the temperature; at 1 when greedy
+
+    def open_options(self) -> list[list[int]]:
+        return [option for option in self.options if option[: len(self.ids)] == self.ids]
+
+    def allowed(self) -> list[int]:
+        return sorted({option[len(self.ids)] for option in self.open_options()})
 
 
 class _Row:
@@ -35,8 +46,8 @@ class _Row:
     So neither the drafts nor the rest of the batch can change what is sampled.
     """
 
-    def __init__(self, response: Response) -> None:
-        self.response = response
+    def __init__(self, response: Response, temperature: float) -> None:
+        self.response, self.temperature = response, temperature
         self.rng = random.Random(f"{response.seed} {response.prompt}")
         self.draws = [1 - self.rng.random()]  # for the next token, and for one after each drafted token
         self.draft: Sequence[int] = ()
@@ -56,6 +67,7 @@ class _Row:
             response.ids[-1] in stop_ids
             or response.ids[-1] in response.stops
             or len(response.ids) == response.limit
+            or (bool(response.options) and len(response.open_options()) == 1)
         )
 
     def propose(self, drafting: bool) -> list[int]:
@@ -68,7 +80,72 @@ class _Row:
         return [response.ids[-1], *self.draft]
 
 
-@torch.inference_mode()
+class Batch:
+    """Responses being written, at most `size` at a time and in the order given. More may join at any step."""
+
+    def __init__(
+        self, network: PreTrainedModel, stop_ids: Collection[int], size: int, remember: bool = False
+    ):
+        """With `remember`, a prompt that begins like an earlier one is read only from where they part."""
+        self.stop_ids, self.size, self.decoder = stop_ids, size, _decoder(network, remember)
+        self.waiting: deque[_Row] = deque()
+        self.rows: list[_Row] = []
+
+    def add(self, response: Response, temperature: float) -> None:
+        self.waiting.append(_Row(response, temperature))
+
+    @torch.inference_mode()
+    def step(self) -> list[Response]:
+        """Start more responses, or write on. Returns those that have ended."""
+        rows, decoder = self.rows, self.decoder
+        if dropped := [place for place, row in enumerate(rows) if row.response.dropped]:
+            return self._remove(dropped)
+        if self.waiting and len(rows) <= REFILL_AT * self.size * decoder.refills:
+            first = len(rows)
+            rows += [self.waiting.popleft() for _ in range(min(self.size - first, len(self.waiting)))]
+            new = [row.response.prompt for row in rows[first:]]
+            prompts = sorted(set(new), key=lambda prompt: (-len(prompt), prompt))
+            index = {prompt: place for place, prompt in enumerate(prompts)}
+            logits = decoder.start(prompts, [index[prompt] for prompt in new])
+        else:
+            first, drafting = 0, decoder.drafts(len(rows))
+            starts = [len(row.response.prompt) + len(row.response.ids) - 1 for row in rows]
+            logits = decoder.feed([row.propose(drafting) for row in rows], starts)
+        tokens, logprobs = self._choose(logits, rows[first:])
+        finished, at = [], 0
+        for place, row in enumerate(rows[first:], first):
+            if row.accept(tokens, logprobs, at, self.stop_ids):
+                finished.append(place)
+            at += len(row.draft) + 1
+        return self._remove(finished) if finished else []
+
+    def _choose(self, logits: Any, rows: list[_Row]) -> tuple[list[int], list[float]]:
+        draws: list[float] = []
+        places = defaultdict[float, list[int]](list)  # by temperature
+        for row in rows:
+            if allowed := row.response.options and row.response.allowed():
+                kept = logits[len(draws), allowed]
+                logits[len(draws)] = -math.inf
+                logits[len(draws), allowed] = kept
+            places[row.temperature] += range(len(draws), len(draws) + len(row.draft) + 1)
+            draws += row.draws[: len(row.draft) + 1]
+        if len(places) == 1:
+            return self.decoder.choose(logits, rows[0].temperature, draws)
+        tokens, logprobs = [0] * len(draws), [0.0] * len(draws)
+        for temperature, own in places.items():
+            chosen = self.decoder.choose(logits[own], temperature, [draws[at] for at in own])
+            for at, token, logprob in zip(own, *chosen, strict=True):
+                tokens[at], logprobs[at] = token, logprob
+        return tokens, logprobs
+
+    def _remove(self, places: list[int]) -> list[Response]:
+        ended, kept = [self.rows[place].response for place in places], _fill_gaps(len(self.rows), places)
+        self.rows = [self.rows[place] for place in kept]
+        if kept or self.decoder.refills:
+            self.decoder.keep(kept)
+        return ended
+
+
 def sample(
     network: PreTrainedModel,
     responses: Sequence[Response],
@@ -78,40 +155,17 @@ def sample(
     batch: int = 2**31,
 ) -> None:
     """Write each response to its stop token or its limit, at most `batch` at a time and in their order."""
-    decoder = _decoder(network)
-    rows: list[_Row] = []
-    started = 0
-    while rows or started < len(responses):
-        if started < len(responses) and len(rows) <= REFILL_AT * batch * decoder.refills:
-            first, new = len(rows), responses[started : started + batch - len(rows)]
-            started += len(new)
-            rows += map(_Row, new)
-            prompts = sorted({response.prompt for response in new}, key=lambda prompt: (-len(prompt), prompt))
-            index = {prompt: place for place, prompt in enumerate(prompts)}
-            logits = decoder.start(prompts, [index[response.prompt] for response in new])
-        else:
-            first, drafting = 0, decoder.drafts(len(rows))
-            starts = [len(row.response.prompt) + len(row.response.ids) - 1 for row in rows]
-            logits = decoder.feed([row.propose(drafting) for row in rows], starts)
-        draws = [draw for row in rows[first:] for draw in row.draws[: len(row.draft) + 1]]
-        tokens, logprobs = decoder.choose(logits, temperature, draws)
-        finished, at = [], 0
-        for place, row in enumerate(rows[first:], first):
-            if row.accept(tokens, logprobs, at, stop_ids):
-                finished.append(place)
-            at += len(row.draft) + 1
-        if finished:
-            kept = _fill_gaps(len(rows), finished)
-            rows = [rows[place] for place in kept]
-            if kept or decoder.refills:
-                decoder.keep(kept)
-            if advance:
-                advance(len(finished))
+    writing = Batch(network, stop_ids, batch)
+    for response in responses:
+        writing.add(response, temperature)
+    while writing.rows or writing.waiting:
+        if (ended := writing.step()) and advance:
+            advance(len(ended))
 
 
-def _decoder(network: PreTrainedModel) -> Decoder:
+def _decoder(network: PreTrainedModel, remember: bool) -> Decoder:
     if runs_natively(network):
-        return CpuDecoder(network)
+        return CpuDecoder(network, remember)
     return FastDecoder(network) if is_fast(network) else PlainDecoder(network)
 
 

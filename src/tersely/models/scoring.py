@@ -74,19 +74,16 @@ def own_gradient(parameter: Tensor) -> Tensor:
     return parameter.grad
 
 
-def token_logprobs(
-    network: PreTrainedModel, sequences: Sequence[Continuation], temperature: float = 1.0
-) -> Tensor:
-    return read(network, sequences, temperature).logp
-
-
 def read(
     network: PreTrainedModel,
     sequences: Sequence[Continuation],
-    temperature: float = 1.0,
+    temperature: float | None = 1.0,
     gradient: Callable[[Tensor], Tensor] = own_gradient,
 ) -> Reading:
-    """One pass. For a model that runs natively, `gradient` says where each parameter's is to be added up."""
+    """One pass. With no temperature, it stops short of the log-probs.
+
+    For a model that runs natively, `gradient` says where each parameter's is to be added up.
+    """
     *arrays, blocks = _pack(sequences)
     ids, positions, places, targets = (torch.from_numpy(np.array(each)).to(network.device) for each in arrays)
     # Sharded layers are always recomputed, so that every process gathers them as often as the others.
@@ -99,7 +96,7 @@ def read(
     if not is_fast(network):
         output = network(input_ids=ids[None], use_cache=False, output_hidden_states=True)
         logits, hidden = output.logits[0, places].float(), output.hidden_states[-1][0, places]
-        return Reading(-cross_entropy(logits / temperature, targets, reduction="none"), hidden)
+        return Reading(-cross_entropy(logits / (temperature or 1), targets, reduction="none"), hidden)
     output = network.base_model(
         input_ids=ids[None], position_ids=positions[None], use_cache=False, layout=Packed(blocks)
     )
@@ -108,9 +105,15 @@ def read(
 
 
 def _in_chunks(
-    head: Callable[..., Tensor], network: PreTrainedModel, hidden: Tensor, targets: Tensor, temperature: float
+    head: Callable[..., Tensor],
+    network: PreTrainedModel,
+    hidden: Tensor,
+    targets: Tensor,
+    temperature: float | None,
 ) -> Tensor:
     """Only the last chunk's logits are held; the backward pass makes the others again."""
+    if temperature is None:
+        return hidden.new_empty(0)
     size = max(1, LOGIT_FLOATS // network.config.vocab_size)
     *earlier, last = zip(hidden.split(size), targets.split(size), strict=True)
     remade = [checkpoint(head, *chunk, temperature, use_reentrant=False) for chunk in earlier]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tersely.analysis.findings import AuditRow, Findings, Point
-from tersely.records import Result, Sample
+from tersely.pages.tables import label
+from tersely.records import UNJUDGED, Result, Sample
 
 Figure = dict[str, Any]
 
@@ -53,32 +54,36 @@ def accuracy_against_length(results: Sequence[Result], colours: Mapping[str, str
     def bars(value: float, interval: tuple[float, float]) -> dict[str, Any]:
         return {"symmetric": False, "array": [interval[1] - value], "arrayminus": [value - interval[0]]}
 
+    key = "mean_" + unit.replace(" ", "_")
     data = [
         {
-            "name": result.name,
+            "name": label(result),
             "x": [length],
             "y": [result.accuracy],
-            "error_x": bars(length, getattr(result, f"mean_{unit}_ci")),
+            "error_x": bars(length, getattr(result, f"{key}_ci")),
             "error_y": bars(result.accuracy, result.accuracy_ci),
             "mode": "markers",
-            "marker": {"size": 10, "color": colours[result.name]},
+            "marker": {"size": 10, "color": colours[result.name], "symbol": place // len(COLOURS)},
         }
-        for result in results
-        for length in [getattr(result, f"mean_{unit}")]
+        for place, result in enumerate(results)
+        for length in [getattr(result, key)]
     ]
     return _figure(f"Accuracy against mean {unit}", data, f"mean {unit}", **SHARES)
 
 
 def solved_within(samples: Mapping[str, Sequence[Sample]], colours: Mapping[str, str], unit: str) -> Figure:
-    longest = max(getattr(sample, unit) for each in samples.values() for sample in each)
     data = []
     for name, each in samples.items():
-        solved = np.bincount(
-            [getattr(s, unit) for s in each if s.status == "correct"], minlength=longest + 1
-        ).cumsum()
-        line = {"shape": "hv", "color": colours[name]}
+        lengths, counts = np.unique(
+            [getattr(s, unit) for s in each if s.status == "correct"], return_counts=True
+        )
+        shares = (counts.cumsum() / sum(s.status not in UNJUDGED for s in each)).round(4).tolist()
+        x, y = (
+            [0, *lengths.tolist(), max(getattr(s, unit) for s in each)],
+            [0, *shares, *(shares[-1:] or [0])],
+        )
         data.append(
-            {"name": name, "y": (solved / len(each)).round(4).tolist(), "mode": "lines", "line": line}
+            {"name": name, "x": x, "y": y, "mode": "lines", "line": {"shape": "hv", "color": colours[name]}}
         )
     return _figure(f"Share solved within a number of {unit}", data, unit, **SHARES)
 
@@ -142,13 +147,13 @@ def sampling_curves(files: Sequence[Findings], colours: Mapping[str, str]) -> Fi
     )
     data = [
         {
-            "name": f"{each.name} {label}" if len(files) > 1 else label,
+            "name": f"{each.name} {way}" if len(files) > 1 else way,
             "x": list(shares),
             "y": list(shares.values()),
             "line": {"color": colours[each.name], "dash": dash},
         }
         for each in files
-        for label, key, dash in ways
+        for way, key, dash in ways
         if len(shares := getattr(each, key)) > 1
     ]
     return _figure("Accuracy with k samples", data, "k", **SHARES)

@@ -45,8 +45,9 @@ def _contents(runs: Sequence[Run]) -> dict[str, Any]:
     results, comparisons, costs, finals, tasks = [], [], [], [], []
     samples: dict[str, list[Sample]] = {}
     curves, pairs = defaultdict(list), []
-    for run, title in zip(runs, titles, strict=True):
-        summary, prefix = run.summary(), f"{title}/" if len(runs) > 1 else ""
+    summaries = [run.summary() for run in runs]
+    for run, title, summary in zip(runs, titles, summaries, strict=True):
+        prefix = f"{title}/" if len(runs) > 1 else ""
         samples |= {prefix + result.name: run.samples(result.name) for result in summary.results}
         results += [r.model_copy(update={"name": prefix + r.name}) for r in summary.results]
         costs += [c.model_copy(update={"name": prefix + c.name}) for c in summary.stages]
@@ -61,18 +62,22 @@ def _contents(runs: Sequence[Run]) -> dict[str, Any]:
         tasks.append(summary.task)
     across = [compare(name, samples[name], finals[0], samples[finals[0]]) for name in finals[1:]]
     paired: list[Comparison] = [*comparisons, *filter(None, across)]
-    unit = "tokens" if all(run.summary().unit == "tokens" for run in runs) else "steps"
+    unit = "tokens" if all(summary.unit == "tokens" for summary in summaries) else "steps"
+    strategies = all(summary.compares_strategies for summary in summaries)
+    cost = "total tokens" if strategies else unit
     colours = charts.palette([*samples, *curves])
     return {
         "title": ", ".join(titles),
         "tasks": list(dict.fromkeys(tasks)),
-        "results": tables.results(results, unit),
+        "strategies": strategies,
+        "results": tables.strategies(results) if strategies else tables.results(results, unit),
+        "remarks": [line for summary in summaries for line in tables.remarks(summary)],
         "unit": unit,
-        "comparisons": tables.comparisons(paired, unit),
+        "comparisons": tables.comparisons(paired, cost),
         "unpaired": None in across,
         "stages": tables.stages(costs),
         "charts": [
-            charts.accuracy_against_length(results, colours, unit),
+            charts.accuracy_against_length(results, colours, cost),
             charts.solved_within(samples, colours, unit),
         ],
         "curves": charts.training_curves(curves, colours),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tersely.analysis.findings import Audit, Findings
-    from tersely.records import Comparison, Result, StageCost
+    from tersely.records import Comparison, Merits, Result, StageCost, Summary
 
 Table = list[list[str]]
 
@@ -40,7 +41,7 @@ def _spread(value: float | None, interval: tuple[float, float] | None) -> str:
 def results(results: Sequence[Result], unit: str = "steps") -> Table:
     """Free text has no steps to replay, so its table leaves out the columns that rest on them."""
     columns: dict[str, Callable[[Result], str]] = {
-        "Model": lambda r: r.name,
+        "Model": label,
         "Accuracy (95% CI)": lambda r: share(r.accuracy, r.accuracy_ci),
     }
     if unit == "steps":
@@ -60,13 +61,69 @@ def results(results: Sequence[Result], unit: str = "steps") -> Table:
     return [list(columns), *([cell(result) for cell in columns.values()] for result in results)]
 
 
+def label(result: Result) -> str:
+    return result.name + " (guided)" * result.guided
+
+
+def strategies(results: Sequence[Result]) -> Table:
+    columns: dict[str, Callable[[Result], str]] = {
+        "Strategy": label,
+        "Accuracy (95% CI)": lambda r: share(r.accuracy, r.accuracy_ci),
+        "Total tokens": lambda r: "~" * r.estimated + _known(r.mean_total_tokens, ",.0f"),
+        "Written": lambda r: "~" * r.estimated + _known(r.mean_tokens, ",.0f"),
+        "Steps": lambda r: f"{r.mean_steps:.1f}",
+        "Truncated": lambda r: f"{r.truncated:.1%}",
+        "Tokens a solve": lambda r: _known(r.tokens_per_solved, ",.0f"),
+        "Seconds a solve": lambda r: _known(r.seconds_per_solved, ".3g"),
+    }
+    return [list(columns), *([cell(result) for cell in columns.values()] for result in results)]
+
+
+def remarks(summary: Summary) -> list[str]:
+    """What the table leaves out, and then which strategy to use."""
+    lines = [
+        f"{r.name}: {r.errors:,} responses failed and are in no figure; samples/{r.name}.jsonl says why. "
+        "Repeating the command retries failed calls."
+        for r in summary.results
+        if r.errors
+    ]
+    if any(result.estimated for result in summary.results):
+        lines.append("~ marks counts that are partly estimated, as the server gave none.")
+    if choice := summary.cheapest:
+        against = "It is also the most accurate."
+        if paired := choice.against_best:
+            gain, cut = _points(paired.accuracy_gain, paired.accuracy_gain_ci), paired.total_token_cut or 0
+            against = f"Against {paired.baseline}: {gain} points, {cut:.0%} fewer tokens."
+        lines.append(
+            f"Cheapest within a point of the best: --strategy {shlex.quote(choice.strategy)}\n{against}"
+        )
+    return lines
+
+
+def merits(merits: Merits) -> Table:
+    shares = {
+        "One response": merits.single,
+        "Majority vote": merits.majority,
+        "Best-of-N": merits.best_of_n,
+        "Any response (oracle)": merits.oracle,
+        "Ranks right above wrong": merits.rank,
+        "First wrong step found": merits.wrong_found,
+        "Sound solutions passed": merits.sound_passed,
+        "F1": merits.f1,
+    }
+    rows = [["Responses", f"{merits.responses:,}, on {merits.problems:,} problems"]]
+    rows += [[name, f"{value:.1%}"] for name, value in shares.items() if value is not None]
+    if merits.gain is not None and merits.gain_ci:
+        rows.append(["Best-of-N over the vote, points", _points(merits.gain, merits.gain_ci)])
+    return [*rows, ["Tokens a response", f"{merits.mean_tokens:,.0f}"]]
+
+
 def comparisons(comparisons: Sequence[Comparison], unit: str = "steps") -> Table:
     rows = [["Paired", "Accuracy, points", f"Change in {unit}"]]
     for each in comparisons:
         gain, change = _points(each.accuracy_gain, each.accuracy_gain_ci), "-"
-        cut, span = (
-            (each.step_cut, each.step_cut_ci) if unit == "steps" else (each.token_cut, each.token_cut_ci)
-        )
+        key = unit.replace(" ", "_").removesuffix("s")
+        cut, span = getattr(each, f"{key}_cut"), getattr(each, f"{key}_cut_ci")
         if cut is not None and span is not None:
             change = f"{-cut:+.0%} ({-100 * span[1]:+.0f} to {-100 * span[0]:+.0f})"
         rows.append([f"{each.name} vs {each.baseline}", gain, change])
@@ -98,7 +155,7 @@ def findings(files: Sequence[Findings]) -> Table:
         ),
         "Money": lambda f: ", ".join(f"{MONEY[key]} {value:,.2f}" for key, value in f.money.items()),
     }
-    rows = [[label, *(str(cell(each) or "-") for each in files)] for label, cell in lines.items()]
+    rows = [[name, *(str(cell(each) or "-") for each in files)] for name, cell in lines.items()]
     return [["", *(each.name for each in files)], *(row for row in rows if set(row[1:]) != {"-"})]
 
 

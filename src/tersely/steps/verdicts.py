@@ -1,22 +1,24 @@
 """Decide whether a response solves its problem, and say why not."""
 
+import re
+
 from tersely.errors import GraderError, RuleError, SolverLimit
 from tersely.records import Problem, Sample, Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import Move, Puzzle, Question, Task
-from tersely.tasks.answers import final_text, marked_answers, with_think_tags
+from tersely.tasks.answers import final_text, marked_answers, still_thinking, with_think_tags
 
 CUT_OFF = {"length", "max_tokens", "max_output_tokens", "truncated"}
 
 
 def judge(task: Task, problem: Problem, response: str, finish_reason: str = "stop") -> Verdict:
     """A marked answer decides if there is one, then a puzzle's trace, then the final text."""
-    trace, tagged = read_trace(task, problem, response), with_think_tags(response)
+    trace = read_trace(task, problem, response)
     if finish_reason.lower() == "error":
         return Verdict("error", None, "the response was never produced", trace)
-    if finish_reason.lower() in CUT_OFF or tagged.rfind("<think>") > tagged.rfind("</think>"):
+    if finish_reason.lower() in CUT_OFF or still_thinking(response):
         return Verdict("truncated", None, "the response was cut off", trace)
-    final = final_text(tagged.replace("\r\n", "\n"))
+    final = _final(response)
     if isinstance(task, Question):
         return _judge_answer(task, problem, task.extract(final), trace)
     assert isinstance(task, Puzzle)
@@ -24,8 +26,8 @@ def judge(task: Task, problem: Problem, response: str, finish_reason: str = "sto
         return _check(task, problem, readings, trace)
     fault = _trace_fault(task, problem, trace)
     # Text after </think> is what a reader takes as the answer, whatever the trace before it found.
-    last_step = trace.steps[-1].span[0] if trace.steps else -1
-    concludes = last_step < response.rfind("</think>") and bool(final.strip())
+    last_step = trace.steps[-1].span[0] if trace.steps else 0
+    concludes = "</think>" in with_think_tags(response[last_step:]) and bool(final.strip())
     if not fault and not concludes:
         path = [Move(trace.steps[index].move, trace.steps[index].next_state) for index in trace.path]
         return Verdict("correct", task.plain_answer(problem, path), "the trace reaches the goal", trace)
@@ -33,6 +35,34 @@ def judge(task: Task, problem: Problem, response: str, finish_reason: str = "sto
     if plain.status == "correct" or concludes or not trace.steps:
         return plain
     return Verdict("wrong", None, fault or plain.reason, trace)
+
+
+def claimed_answer(task: Task, problem: Problem, response: str) -> str:
+    """What a finished response says, right or wrong. Of a bare trace, that is the moves to its end."""
+    final = "" if still_thinking(response) else _final(response)
+    if isinstance(task, Question):
+        return task.extract(final)
+    assert isinstance(task, Puzzle)
+    steps, moves = replay(task, problem, final).steps, list[str]()
+    if marked := marked_answers(final):
+        return marked[0]
+    if not steps:
+        return task.unmarked_answers(final)[0]
+    index: int | None = len(steps) - 1
+    while index is not None:
+        moves.append(steps[index].move)
+        index = steps[index].parent
+    return ", ".join(reversed(moves))
+
+
+def _final(response: str) -> str:
+    return final_text(with_think_tags(response).replace("\r\n", "\n"))
+
+
+def step_ends(task: Task, problem: Problem, response: str) -> list[int]:
+    """Where each step ends: those of a trace, or else the lines of free text."""
+    steps = read_trace(task, problem, response).steps
+    return [step.span[1] for step in steps] or [line.end() for line in re.finditer(r"\S.*\n?", response)]
 
 
 def read_trace(task: Task, problem: Problem, response: str) -> Trace:
@@ -43,7 +73,7 @@ def read_trace(task: Task, problem: Problem, response: str) -> Trace:
 
 
 def _judge_answer(task: Question, problem: Problem, answer: str, trace: Trace) -> Verdict:
-    if task.gold(problem) is None and not task.checkable:
+    if not task.gradable(problem):
         return Verdict("ungraded", answer or None, "there is no gold answer", trace)
     try:
         return _check(task, problem, [answer], trace)

@@ -1,40 +1,44 @@
-"""Cut the reasoning off at a number of tokens, and make the model answer there."""
+"""Budget forcing: cut the reasoning off at a number of tokens, and make the model answer there."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from typing import ClassVar
 
 from pydantic import Field
 
-from tersely.models.base import MAX_TOKENS, Model
-from tersely.records import Decoding, Rollout
-from tersely.strategies.base import Job, Strategy
-from tersely.tasks.answers import with_think_tags
+from tersely.models.base import MAX_TOKENS, Need, Request
+from tersely.models.job import Job
+from tersely.records import Reply
+from tersely.strategies.base import Strategy
+from tersely.tasks.answers import still_thinking
 
 
-class Cap(Strategy):
-    tokens: int = Field(256, ge=1, le=MAX_TOKENS)
+class Forcing(Strategy):
+    uses: ClassVar[tuple[Need, ...]] = ("continuing",)
+
+    tokens: int = Field(MAX_TOKENS, ge=1, le=MAX_TOKENS)
     answer_tokens: int = Field(24, ge=1, le=MAX_TOKENS)
 
-    def attempts_at(
-        self, model: Model, jobs: Sequence[Job], decoding: Decoding, advance: Callable[[int], None]
-    ) -> list[list[Rollout]]:
-        requests = [job.request(model)._replace(max_tokens=self.tokens) for job in jobs]
-        rollouts = model.generate(requests, decoding, advance)
-        cut = [index for index, rollout in enumerate(rollouts) if rollout.finish_reason == "length"]
-        leads = [_lead(rollouts[index].text, model.opens_thinking) for index in cut]
-        forced = [
-            requests[index]._replace(lead=lead, one_line=True, drafter=None, max_tokens=self.answer_tokens)
-            for index, lead in zip(cut, leads, strict=True)
-        ]
-        for index, lead, answer in zip(cut, leads, model.generate(forced, decoding), strict=True):
-            first = rollouts[index]
-            ids, logprobs = first.ids + answer.ids, first.logprobs + answer.logprobs
-            rollouts[index] = replace(
-                first, ids=ids, logprobs=logprobs, text=lead + answer.text, finish_reason="stop"
-            )
-        return [[rollout] for rollout in rollouts]
+    def allowance(self, job: Job, used: int = 0) -> int:
+        """How much more it may think after `used` tokens, with room kept for the answer."""
+        room = min(job.room, job.decoding.max_tokens - used) - self.answer_tokens
+        return max(0 if used else 1, min(self.tokens - used, room))
+
+    def forced(self, job: Job, request: Request, text: str) -> Request:
+        closing = "\n</think>" * still_thinking(text, job.backend.opens_thinking)
+        lead = f"{text}{closing}\n\nFinal answer:"
+        return request._replace(lead=lead, one_line=True, watch=None, max_tokens=self.answer_tokens)
+
+    async def conclude(self, job: Job, request: Request, draft: Reply) -> Reply:
+        """A model that knows only a puzzle's words has no way to give a short answer."""
+        if draft.finished or job.backend.card.scratch:
+            return draft
+        return Reply((await job.extend(self.forced(job, request, draft.text))).text, "stop")
 
 
-def _lead(text: str, opened: bool) -> str:
-    tagged = "<think>" * opened + with_think_tags(text)
-    return text + "\n</think>" * (tagged.rfind("<think>") > tagged.rfind("</think>")) + "\n\nFinal answer:"
+class Cap(Forcing):
+    name = "cap"
+
+    tokens: int = Field(256, ge=1, le=MAX_TOKENS)
+
+    async def solve(self, job: Job) -> Reply:
+        request = job.request(max_tokens=self.allowance(job))
+        return await self.conclude(job, request, await job.extend(request))

@@ -42,6 +42,16 @@ class Task(Config):
     def gold(self, problem: Problem) -> str | None:
         return None
 
+    def gradable(self, problem: Problem) -> bool:
+        return self.checkable or self.gold(problem) is not None
+
+    def ballot(self, problem: Problem, answer: str) -> str:
+        """An answer without the marks and spacing that do not change it. It knows no gold answer."""
+        return "".join(answer.casefold().split())
+
+    def same(self, ballot: str, other: str) -> bool:
+        return ballot == other
+
     def blind(self, problem: Problem) -> Problem:
         """The problem without its gold answer."""
         return problem

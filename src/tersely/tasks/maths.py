@@ -54,6 +54,17 @@ class Math(Question):
     def matches(self, answer: str, gold: str, question: str) -> bool:
         return same_maths(answer, gold)
 
+    def ballot(self, problem: Problem, answer: str) -> str:
+        return answer if (number := _number(_claim(answer))) is None else str(number)
+
+    def same(self, ballot: str, other: str) -> bool:
+        if None not in (numbers := (_number(ballot), _number(other))):
+            return numbers[0] == numbers[1]
+        try:
+            return same_maths(ballot, other)
+        except GraderError:
+            return False
+
 
 @lru_cache(maxsize=2**14)
 def same_maths(answer: str, gold: str) -> bool:
@@ -61,15 +72,18 @@ def same_maths(answer: str, gold: str) -> bool:
         return True
     if len(answer) > MAX_ANSWER:
         return False
-    if (wanted := _number(gold)) is not None:
-        # Of a sum that is written out, the result counts. Prose after the first sentence does not.
-        claim = re.split(r"(?<=\d)\.\s", answer)[0].rpartition("=")[2].strip()
-        if (given := _number(claim)) is not None and (given == wanted or "/" not in claim + gold):
-            return given == wanted
+    wanted, given = _number(gold), _number(claim := _claim(answer))
+    if wanted is not None and given is not None and (given == wanted or "/" not in claim + gold):
+        return given == wanted
     try:
         return _WORKER.ask([gold, answer], SECONDS)
     except ChildProcessError as error:
         raise GraderError(f"math-verify gave no verdict: {error}") from None
+
+
+def _claim(answer: str) -> str:
+    """Of a sum that is written out, the result counts. Prose after the first sentence does not."""
+    return re.split(r"(?<=\d)\.\s", answer)[0].rpartition("=")[2].strip()
 
 
 def _number(text: str) -> Fraction | None:

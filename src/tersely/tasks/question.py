@@ -57,6 +57,9 @@ class Question(Task):
     def blind(self, problem: Problem) -> Problem:
         return Problem(problem.start, None)
 
+    def ballot(self, problem: Problem, answer: str) -> str:
+        return _plain(answer)
+
     def canonical(self, problem: Problem) -> str:
         return " ".join(problem.start.casefold().split())
 
@@ -101,6 +104,9 @@ class Choice(Question):
 
     def matches(self, answer: str, gold: str, question: str) -> bool:
         return _letter(answer, _options(question)) == gold
+
+    def ballot(self, problem: Problem, answer: str) -> str:
+        return _letter(answer, _options(problem.start))
 
 
 def _plain(text: str) -> str:

@@ -34,6 +34,9 @@ class Course:
         assert isinstance(self.task, Puzzle)  # a recipe that needs a solver was refused otherwise
         return self.task
 
+    def rng(self, update: int) -> random.Random:
+        return random.Random(f"{self.seed} update {update}")
+
     def demonstrate(self, style: Style, problems: Sequence[Problem], rng: random.Random) -> list[Example]:
         explored = ((problem, style.explore(self.puzzle, problem, rng)) for problem in problems)
         return self.encode([(problem, actions) for problem, actions in explored if actions], style.gives_up)

@@ -1,6 +1,5 @@
 """DPO, on a file of pairs or on the model's own: its shortest correct response against its worst."""
 
-import random
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -10,7 +9,7 @@ from tersely.models.scoring import Continuation, Reading
 from tersely.training.course import Course, require_enough
 from tersely.training.episodes import describe, ranked, sample_groups
 from tersely.training.gradients import backward, read_all
-from tersely.training.loop import Learner
+from tersely.training.loop import Learner, in_steps
 from tersely.training.losses import preference_loss
 from tersely.training.recipe import DpoStage
 from tersely.training.reference import Reference
@@ -28,7 +27,7 @@ class DpoLearner(Learner):
         require_enough(name, len(self.pairs), len(chosen))
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
-        rng, steps = random.Random(f"{self.course.seed} update {update}"), self.stage.lesson_steps
+        rng = self.course.rng(update)
         if self.pairs:
             pairs, metrics = rng.sample(self.pairs, min(len(self.pairs), self.stage.batch)), {}
         else:
@@ -41,9 +40,7 @@ class DpoLearner(Learner):
                 and (worst.verdict.status != "correct" or len(worst.rollout.ids) > len(best.rollout.ids))
             ]
             metrics = describe(self.course, groups) | {"signal": len(pairs) / len(groups)}
-        for step in range(steps):
-            yield metrics | (self._prefer(share) if (share := pairs[step::steps]) else {})
-            metrics = {}
+        yield from in_steps(pairs, self.stage.lesson_steps, self._prefer, metrics)
 
     def _prefer(self, pairs: Sequence[Pair]) -> dict[str, float]:
         """A first reading fixes each response's weight, so the two sides of a pair need not share a pass."""

@@ -1,15 +1,22 @@
 """Sample groups of responses and grade them: the first half of every stage that learns from a model."""
 
+import math
 import random
 from collections.abc import Sequence
 from statistics import fmean
 
+from tersely.errors import Overflow
+from tersely.feedback import Assessment, Feedback
+from tersely.models.engine import Engine
+from tersely.models.job import Job, derive_seed
 from tersely.models.local import LocalModel
+from tersely.records import UNJUDGED, Reply
 from tersely.steps.verdicts import judge
 from tersely.tasks import Puzzle
 from tersely.training.course import Course
 from tersely.training.recipe import SamplingStage
 from tersely.training.values import Episode
+from tersely.waiting import together, wait_for
 
 Group = list[Episode]  # one problem's responses
 
@@ -28,6 +35,35 @@ def sample_groups(
         list(zip(problems, rollouts, strict=True)),
     )
     return [episodes[start : start + size] for start in range(0, len(episodes), size)]
+
+
+def as_draft(episode: Episode) -> Reply:
+    rollout = episode.rollout
+    return Reply(rollout.text, rollout.finish_reason, fmean(rollout.logprobs))
+
+
+def assess_groups(
+    feedback: Feedback,
+    course: Course,
+    stage: SamplingStage,
+    groups: Sequence[Group],
+    writer: LocalModel | None = None,
+) -> list[list[Assessment]]:
+    """Unlike a strategy's, these jobs hold the gold answer, so that rollouts can be graded."""
+    engine, decoding = (
+        Engine(writer or course.model),
+        course.model.card.decoding(stage.temperature, stage.max_tokens),
+    )
+
+    async def assess(group: Group) -> list[Assessment]:
+        seed = derive_seed(*(token for episode in group for token in episode.rollout.ids))
+        job = Job(engine, course.task, group[0].problem, decoding, seed)
+        try:
+            return await feedback.assess(job, list(map(as_draft, group)))
+        except Overflow:
+            return [Assessment(math.nan)] * len(group)
+
+    return wait_for(together(map(assess, groups)))
 
 
 def describe(course: Course, groups: Sequence[Group]) -> dict[str, float]:
@@ -50,5 +86,5 @@ def describe(course: Course, groups: Sequence[Group]) -> dict[str, float]:
 
 def ranked(group: Group) -> Group:
     """From the shortest correct response to the longest wrong one. Ungraded ones are left out."""
-    graded = [episode for episode in group if episode.verdict.status not in ("error", "ungraded")]
+    graded = [episode for episode in group if episode.verdict.status not in UNJUDGED]
     return sorted(graded, key=lambda episode: (episode.verdict.status != "correct", len(episode.rollout.ids)))

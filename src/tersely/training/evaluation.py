@@ -6,39 +6,45 @@ from statistics import fmean
 from tersely.analysis.metrics import compare, summarise
 from tersely.data.rows import Row
 from tersely.data.runs import Run
+from tersely.models.base import Card
+from tersely.models.engine import Engine
 from tersely.models.local import LocalModel
 from tersely.progress import note
-from tersely.records import Result, Sample, Summary
-from tersely.strategies import Cap, Concise, Single, Strategy
+from tersely.records import Decoding, Result, Sample, Summary
+from tersely.strategies import BestOfN, Cap, Concise, SelfConsistency, Single, Strategy, running
 from tersely.tasks import Split, Task
 from tersely.training.problems import Splits
-from tersely.training.recipe import BASE, Recipe
+from tersely.training.recipe import BASE, Recipe, ScorerStage
 from tersely.training.selection import Check
+from tersely.waiting import wait_for
 
 
 class Examiner:
     """A model's `state` names its weights, so that the same ones are not validated twice."""
 
-    def __init__(self, recipe: Recipe, task: Task, splits: Splits) -> None:
+    def __init__(self, recipe: Recipe, task: Task, splits: Splits, trust_remote_code: bool) -> None:
+        self.trust_remote_code = trust_remote_code
         self.recipe, self.task, self.splits = recipe, task, splits
         self._validated: dict[tuple[str, float], list[Sample]] = {}
 
     def _sample(
-        self,
-        model: LocalModel,
-        split: Split,
-        label: str,
-        strategy: Strategy,
-        temperature: float | None = None,
+        self, model: LocalModel, split: Split, label: str, strategy: Strategy, decoding: Decoding
     ) -> list[Sample]:
-        rows = [Row(self.task, problem) for problem in self.splits[split]]
-        samples = strategy.run(model, rows, model.card.decoding(temperature), self.recipe.seed, label=label)
-        return model.world.lead(lambda: samples)  # a grader's time limit could fall differently elsewhere
+        """Each process answers and grades a share of the problems."""
+        strategy.prepare([self.task], self.trust_remote_code)
+
+        def answer(rows: Sequence[Row]) -> list[Sample]:
+            return wait_for(
+                running.run(strategy, Engine(model), rows, decoding, self.recipe.seed, label=label)
+            ).samples
+
+        return model.world.map(answer, [Row(self.task, problem) for problem in self.splits[split]])
 
     def _validate(self, model: LocalModel, state: str, temperature: float) -> list[Sample]:
         if (key := (state, temperature)) not in self._validated:
+            decoding = model.card.decoding(temperature)
             self._validated[key] = self._sample(
-                model, "validation", f"{state} validation", Single(), temperature
+                model, "validation", f"{state} validation", Single(), decoding
             )
         return self._validated[key]
 
@@ -62,22 +68,36 @@ class Examiner:
         """The last name is the final model's. The baselines' rows come first."""
         rows: dict[str, tuple[list[Sample], Result]] = {}
 
-        def measure(name: str, model: LocalModel, strategy: Strategy) -> None:
-            samples = self._sample(model, "test", f"{name} test", strategy)
+        def measure(
+            name: str, model: LocalModel, strategy: Strategy, decoding: Decoding | None = None
+        ) -> None:
+            decoding = decoding or model.card.decoding()
+            samples = self._sample(model, "test", f"{name} test", strategy, decoding)
             model.world.lead(lambda: run.write_samples(name, samples))
-            rows[name] = samples, summarise(name, samples, model.card.decoding())
+            rows[name] = samples, summarise(name, samples, decoding)
 
+        final, pairs = names[-1], []
         for name in names:
-            measure(name, load(name), Single())
-        final = names[-1]
+            model = load(name)
+            if isinstance(stage := self.recipe.stages[name], ScorerStage):
+                limit = stage.max_tokens or Card.of(str(run.model_path(name))).max_tokens
+                decoding, vote = model.card.decoding(stage.temperature, limit), f"{name}.majority"
+                measure(vote, model, SelfConsistency(samples=stage.best_of), decoding)
+                measure(
+                    name, model, BestOfN(samples=stage.best_of, scorer=str(run.model_path(name))), decoding
+                )
+                pairs.append((name, vote))
+            else:
+                measure(name, model, Single())
         if self.recipe.baselines:
             # The cap's forced answer comes on top, so it has at least the final model's budget.
             cap = Cap(tokens=max(1, round(rows[final][1].mean_tokens or 1)))
             base, rivals = load(BASE), {BASE: Single(), "concise": Concise(), "cap": cap}
             for name in self.recipe.baselines:
                 measure(name, base, rivals[name])
-        order = [*self.recipe.baselines, *names]
-        comparisons = [compare(final, rows[final][0], name, rows[name][0]) for name in order[:-1]]
+        order = list(dict.fromkeys([*self.recipe.baselines, *rows]))
+        pairs = list(dict.fromkeys(pairs + [(final, name) for name in order[:-1]]))
+        comparisons = [compare(name, rows[name][0], other, rows[other][0]) for name, other in pairs]
         return Summary(
             task=self.task.spec,
             unit=self.task.unit,

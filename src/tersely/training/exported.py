@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tersely.records import UNJUDGED
 from tersely.steps.replay import PIECE
 from tersely.steps.verdicts import judge
 from tersely.tasks import Puzzle, load_task
@@ -20,7 +21,7 @@ class Scorer:
         verdict = judge(
             self.task, self.task.read_problem(problem, answer), response, "length" if cut else "stop"
         )
-        if verdict.status in ("error", "ungraded"):
+        if verdict.status in UNJUDGED:
             return None
         return self.reward.values(
             verdict, None if isinstance(self.task, Puzzle) else tokens, self.limit

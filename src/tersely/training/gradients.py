@@ -27,11 +27,12 @@ def backward(
     model: LocalModel,
     sequences: Sequence[Continuation],
     loss: Loss,
-    temperature: float = 1.0,
+    temperature: float | None = 1.0,
     head: nn.Module | None = None,
 ) -> dict[str, float]:
     """Add the gradient of `loss`, summed over this process's passes, to the model's and the `head`'s.
 
+    It reaches the model through the log-probs, or with no temperature through the hidden states.
     Returns the figures, summed over all processes.
     """
     network, extra = model.policy, list(head.parameters()) if head else []
@@ -45,14 +46,15 @@ def backward(
         gradient = (lambda each: own.setdefault(each, torch.zeros_like(each))) if apart else own_gradient
         with model.autocast():
             reading = read(network, [sequences[index] for index in indices or [0]], temperature, gradient)
-        value, figures = loss(indices, reading) if indices else (0 * reading.logp.sum(), {})
+        output = reading.hidden if temperature is None else reading.logp
+        value, figures = loss(indices, reading) if indices else (0 * output.sum(), {})
         if extra:
             own |= zip(
                 extra,
                 torch.autograd.grad(value, extra, retain_graph=True, materialize_grads=True),
                 strict=True,
             )
-        reading.logp.backward(torch.autograd.grad(value, reading.logp)[0])
+        output.backward(torch.autograd.grad(value, output)[0])
         return figures, own
 
     batches = _passes(model, network, sequences)

@@ -3,7 +3,7 @@
 import pickle
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -32,7 +32,7 @@ TOTALS = ("supervised_tokens", "sampled_tokens", "seconds")
 
 class Learner:
     updates: int
-    critic: torch.nn.Module | None = None  # trained beside the model, and thrown away at the stage's end
+    critic: torch.nn.Module | None = None  # a head that is trained beside the model
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
         """Add the gradients of each of an update's optimizer steps in turn, and yield its metrics.
@@ -40,6 +40,17 @@ class Learner:
         They may depend only on the weights and `update`. That is why a checkpoint needs no random state.
         """
         raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        """Write whatever belongs beside the model's weights."""
+
+
+def in_steps(
+    lessons: Sequence[Any], steps: int, teach: Callable[[Any], dict[str, float]], metrics: dict[str, float]
+) -> Iterator[dict[str, float]]:
+    """Share an update's lessons among its optimizer steps. The metrics go with the first."""
+    for step in range(steps):
+        yield ({} if step else metrics) | (teach(share) if (share := lessons[step::steps]) else {})
 
 
 @dataclass

@@ -22,8 +22,19 @@ from tersely.training.heap import recycling
 from tersely.training.loop import TOTALS, Fit, Learner, remove_checkpoints
 from tersely.training.preflight import announce, preflight
 from tersely.training.problems import Material
-from tersely.training.recipe import BASE, DpoStage, Recipe, RlStage, SamplingStage, SftStage, Stage, StarStage
+from tersely.training.recipe import (
+    BASE,
+    DpoStage,
+    Recipe,
+    RlStage,
+    SamplingStage,
+    ScorerStage,
+    SftStage,
+    Stage,
+    StarStage,
+)
 from tersely.training.rl import RlLearner
+from tersely.training.scorer import ScorerLearner
 from tersely.training.sft import SftLearner
 from tersely.training.sharding import shard
 from tersely.training.star import StarLearner
@@ -38,7 +49,10 @@ class Pipeline:
     ) -> None:
         """Everything that can refuse the recipe happens here, before the run's folder is made."""
         self.recipe, self.task, self.material, self.folder, self.world = recipe, task, material, run, world
-        self.trust_remote_code, self.examiner = trust_remote_code, Examiner(recipe, task, material.splits)
+        self.trust_remote_code, self.examiner = (
+            trust_remote_code,
+            Examiner(recipe, task, material.splits, trust_remote_code),
+        )
         self.states: dict[str | None, str] = {}  # for a stage trained just now, the state that it handed back
         self.plan: Preflight | None = run.preflight()
         if recipe.sampler == "vllm":
@@ -72,10 +86,13 @@ class Pipeline:
                         self._train(name, log)
                 if world.leads:
                     remove_checkpoints(run, name)
-        # The final model is the last one that is not a matched baseline.
-        evaluated = [name for name, stage in self.stages.items() if stage.evaluate]
-        names = sorted(evaluated, key=lambda name: not getattr(self.stages[name], "match", None))
-        summary = self.examiner.test(run, names, self._for_testing)
+        # The final model is the last one that is not a scorer or a matched baseline.
+        ranks = {
+            n: (s.kind != "scorer", not getattr(s, "match", None))
+            for n, s in self.stages.items()
+            if s.evaluate
+        }
+        summary = self.examiner.test(run, sorted(ranks, key=ranks.__getitem__), self._for_testing)
         return summary.model_copy(update={"stages": list(map(self._cost, self.stages))})
 
     def _open(self, source: str | Path, trainable: bool) -> LocalModel:
@@ -104,7 +121,22 @@ class Pipeline:
         model.card = model.card.model_copy(update={k: v for k, v in trained.items() if v != "auto"})
         return model
 
+    def _start(self, stage: Stage) -> str | None:
+        """The stage that it goes on from, past any that are skipped."""
+        start = stage.start
+        while start is not None and start not in self.stages:
+            start = self.recipe.stages[start].start
+        return start
+
+    def _writer(self, stage: ScorerStage) -> LocalModel:
+        """The model whose responses a scorer learns to judge. It keeps its own way of being prompted."""
+        start = self._start(stage)
+        source = stage.teacher or (self.folder.model_path(start) if start else self.recipe.model)
+        return self._open(source, False) if source else self._load(None, trainable=False)
+
     def _for_testing(self, name: str) -> LocalModel:
+        if isinstance(stage := self.stages.get(name), ScorerStage):
+            return self._writer(stage)
         model = self._load(name if name in self.stages else None, trainable=False)
         if name not in self.stages:
             self.examiner.choose_temperature(model, BASE, BASE)
@@ -112,9 +144,7 @@ class Pipeline:
 
     def _train(self, name: str, log: Log) -> None:
         stage, began, examiner = self.stages[name], time.monotonic(), self.examiner
-        start = stage.start
-        while start is not None and start not in self.stages:
-            start = self.recipe.stages[start].start
+        start = self._start(stage)
         model, first = self._prepare(start, stage), self.states.get(start, start or BASE)
         if isinstance(stage, RlStage) and stage.target_tokens:
             model.card, first = model.card.model_copy(update={"suffix": stage.request}), f"{name} at 0"
@@ -128,9 +158,9 @@ class Pipeline:
         signal = [row["signal"] for row in self.folder.metrics() if row["stage"] == name and "signal" in row]
         if signal and not any(signal):
             note(f"{name}: there was no signal, as each problem's responses scored alike; try other problems")
-        if stage.evaluate:
+        if stage.evaluate and not isinstance(stage, ScorerStage):
             examiner.choose_temperature(model, name, self.states[name])
-        self.world.lead(lambda: self._save(model, name))
+        self.world.lead(lambda: self._save(model, learner, name))
 
     def _prepare(self, start: str | None, stage: Stage) -> LocalModel:
         recipe, rank = self.recipe, (self.plan or self.recipe).lora
@@ -160,14 +190,17 @@ class Pipeline:
                 )
             case StarStage():
                 return StarLearner(stage, course, self._open(stage.teacher, False) if stage.teacher else None)
+            case ScorerStage():
+                return ScorerLearner(stage, course, self._writer(stage))
             case DpoStage():
                 return DpoLearner(name, stage, course)
         assert isinstance(stage, RlStage)
         return RlLearner(stage, course)
 
-    def _save(self, model: LocalModel, name: str) -> None:
+    def _save(self, model: LocalModel, learner: Learner, name: str) -> None:
         with atomic(self.folder.model_path(name)) as partial:
             model.save(partial)
+            learner.save(partial)
 
     def _cost(self, name: str) -> StageCost:
         rows = [row for row in self.folder.metrics() if row["stage"] == name]

@@ -54,8 +54,9 @@ def _import(stage: SftStage | DpoStage, task: Task, splits: Splits, barred: set[
     ]
 
     def sound(row: Row) -> bool:
-        graded = task.checkable or task.gold(row.problem)
-        problem = row.problem if graded else known.get(task.canonical(row.problem), row.problem)
+        problem = (
+            row.problem if task.gradable(row.problem) else known.get(task.canonical(row.problem), row.problem)
+        )
         return judge(task, problem, row.response, row.finish_reason).status in ("correct", "ungraded")
 
     kept = list(filter(sound, ours))
@@ -97,8 +98,6 @@ def split_problems(
                 f"{data} has too few problems: none of its {len(distinct):,} falls in the "
                 f"{split} split. Give at least a few hundred"
             )
-    if not isinstance(
-        task, Puzzle
-    ):  # files are often sorted by topic or level, so the first rows would not do
+    if not isinstance(task, Puzzle):  # files are often sorted by topic or level
         splits = {split: sorted(problems, key=task.problem_id) for split, problems in splits.items()}
     return {split: problems[: getattr(sizes, split)] for split, problems in splits.items()}

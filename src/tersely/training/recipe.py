@@ -66,6 +66,15 @@ class DpoStage(SamplingStage):
     imitation: float = Field(0.2, ge=0, description="the weight of cross-entropy on the chosen responses")
 
 
+class ScorerStage(SamplingStage):
+    kind: Literal["scorer"]
+    learning_rate: float = Field(5e-5, gt=0)
+    checks: Literal[0] = 0
+    teacher: str | None = Field(None, description="the model that writes the responses; by default its own")
+    rollouts: int = Field(0, ge=0, le=256, description="from each step, to label it; 0 labels outcomes only")
+    best_of: int = Field(8, ge=2, le=1_000, description="responses a problem in its test")
+
+
 class RlStage(SamplingStage, Reward):
     kind: Literal["rl"]
     algorithm: AlgorithmName = "rloo"
@@ -99,7 +108,7 @@ class RlStage(SamplingStage, Reward):
         return self
 
 
-AnyStage = Annotated[SftStage | StarStage | DpoStage | RlStage, Field(discriminator="kind")]
+AnyStage = Annotated[SftStage | StarStage | DpoStage | ScorerStage | RlStage, Field(discriminator="kind")]
 
 
 class Problems(Config):

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tersely.feedback import load_feedback
 from tersely.models.scoring import Reading
+from tersely.models.value_head import ValueHead
 from tersely.records import Rollout, Trace
 from tersely.steps.coaching import coach
 from tersely.steps.styles import Style
 from tersely.training.algorithms import ALGORITHMS, generalised_advantages, has_signal, to_go, whiten
 from tersely.training.course import Course, Example
-from tersely.training.critic import Critic
-from tersely.training.episodes import Group, describe, sample_groups
+from tersely.training.episodes import Group, assess_groups, describe, sample_groups
 from tersely.training.gradients import backward, read_all
 from tersely.training.loop import Learner
 from tersely.training.losses import entropy_loss, kl_loss, policy_loss
@@ -47,10 +48,11 @@ class RlLearner(Learner):
             stage.max_tokens or course.model.card.max_tokens,
         )
         self.reference = Reference(course.model) if stage.kl else None
-        self.critic = Critic(course.model) if self.algorithm.critic else None
+        self.critic = ValueHead(course.model) if self.algorithm.critic else None
+        self.feedback = load_feedback(stage.feedback) if stage.feedback else None
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
-        stage, rng = self.stage, random.Random(f"{self.course.seed} update {update}")
+        stage, rng = self.stage, self.course.rng(update)
         sampled, values, used = self._sample(rng)
         groups = [sampled[index] for index in used]
         weighed = self._weigh(groups, [values[index] for index in used])
@@ -77,13 +79,19 @@ class RlLearner(Learner):
         values: list[list[Values]] = []
         for _ in range(RESAMPLING_ROUNDS):
             groups += (new := sample_groups(course, stage, rng))
-            values += course.model.world.map(
-                lambda own: [stage.group_values(course.task, group, self.limit) for group in own], new
-            )
+            values += course.model.world.map(self._values, new)
             used = [i for i, each in enumerate(values) if has_signal(each) or not self.algorithm.resamples]
             if len(used) >= stage.batch:
                 break
         return groups, values, used[: stage.batch]
+
+    def _values(self, groups: Sequence[Group]) -> list[list[Values]]:
+        course, stage = self.course, self.stage
+        values = [stage.group_values(course.task, group, self.limit) for group in groups]
+        if not self.feedback:
+            return values
+        views = assess_groups(self.feedback, course, stage, groups)
+        return [list(map(stage.blend, *each)) for each in zip(values, views, strict=True)]
 
     def _weigh(self, groups: Sequence[Group], values: Sequence[list[Values]]) -> Weighed:
         algorithm, episodes = self.algorithm, list(itertools.chain(*groups))
@@ -153,7 +161,7 @@ class RlLearner(Learner):
             if bonus:
                 losses = losses + bonus * entropy_loss(logp, entropy)
             if self.critic:
-                sums["value_loss"] = (self.critic(reading.hidden) - given["returns"]) ** 2
+                sums["value_loss"] = (self.critic(reading.hidden.detach()) - given["returns"]) ** 2
                 losses = losses + sums["value_loss"] / 2
             weights = np.repeat(
                 [weighed.weights[i] for i in indices], [len(rollouts[i].ids) for i in indices]

@@ -1,12 +1,12 @@
 """STaR and ReST: each round samples, and imitates the shortest correct response to each problem."""
 
-import random
 from collections.abc import Iterator
+from functools import partial
 
 from tersely.models.local import LocalModel
 from tersely.training.course import Course, Example
 from tersely.training.episodes import describe, ranked, sample_groups
-from tersely.training.loop import Learner
+from tersely.training.loop import Learner, in_steps
 from tersely.training.recipe import StarStage
 from tersely.training.sft import imitate
 
@@ -16,10 +16,8 @@ class StarLearner(Learner):
         self.stage, self.course, self.teacher, self.updates = stage, course, teacher, stage.updates
 
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
-        course, steps = self.course, self.stage.lesson_steps
-        groups = sample_groups(
-            course, self.stage, random.Random(f"{course.seed} update {update}"), self.teacher
-        )
+        course = self.course
+        groups = sample_groups(course, self.stage, course.rng(update), self.teacher)
         best = [e for group in groups for e in ranked(group)[:1] if e.verdict.status == "correct"]
         if self.teacher:
             opening = "<think>\n" * self.teacher.opens_thinking
@@ -29,6 +27,4 @@ class StarLearner(Learner):
         else:  # the sampled ids, which decoding and encoding again could change
             examples = [Example(e.rollout.prompt_ids, e.rollout.ids, []) for e in best]
         metrics = describe(course, groups) | {"signal": len(examples) / len(groups)}
-        for step in range(steps):
-            yield metrics | (imitate(course.model, share) if (share := examples[step::steps]) else {})
-            metrics = {}
+        yield from in_steps(examples, self.stage.lesson_steps, partial(imitate, course.model), metrics)

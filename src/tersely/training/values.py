@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -10,7 +11,8 @@ from pydantic import Field, field_validator, model_validator
 from tersely import plugins
 from tersely.config import Config
 from tersely.errors import InputError
-from tersely.records import Problem, Rollout, Verdict
+from tersely.feedback import Assessment
+from tersely.records import UNJUDGED, Problem, Rollout, Verdict
 from tersely.tasks import Puzzle, Task
 from tersely.tasks.answers import final_text, marked_answers, with_think_tags
 from tersely.training.lengths import LENGTH_REWARDS, LengthReward, Outcome
@@ -50,6 +52,9 @@ class Reward(Config):
     format_reward: float = Field(0, ge=0, description="added where a response is in the right format")
     format: str | None = Field(None, description="a regular expression; by default, any marked answer")
     reward: str | None = Field(None, description="file.py:function, whose result is added")
+    feedback: str | None = Field(None, min_length=1, description="a scorer, whose values are mixed in")
+    feedback_share: float = Field(0.5, gt=0, le=1, description="at 1 they replace the others")
+    summed: bool = Field(False, description="a control: score a response by the sum of its steps' values")
 
     @field_validator("format")
     @classmethod
@@ -83,11 +88,27 @@ class Reward(Config):
         path = set(trace.path)
         return Values(score, [off_path + self.kappa * (i in path) for i in range(len(trace.steps))], off_path)
 
+    def blend(self, values: Values, view: Assessment) -> Values:
+        """A scorer's 0 to 1 becomes -1 to 1. Its step values are used where a trace has steps."""
+
+        def mix(own: float, theirs: float) -> float:
+            return own + self.feedback_share * (2 * theirs - 1 - own)
+
+        stepwise = len(view.steps) == len(values.steps) > 0
+        steps = view.steps if stepwise else [view.score] * len(values.steps)
+        score = fmean(steps) if stepwise else view.score
+        return Values(mix(values.score, score), list(map(mix, values.steps, steps)), mix(values.stray, score))
+
     def group_values(self, task: Task, group: Sequence[Episode], limit: int) -> list[Values]:
         """For one problem's responses. One that could not be graded or rewarded is worth NaN."""
         if self.length_reward == "aot":
             stepwise = isinstance(task, Puzzle)
             values = [self.values(e.verdict, None if stepwise else len(e.rollout.ids), limit) for e in group]
+            if self.summed:
+                values = [
+                    _flat(v.score * e.verdict.trace.length, e.verdict)
+                    for v, e in zip(values, group, strict=True)
+                ]
         else:
             outcomes = [
                 Outcome(e.verdict.status == "correct", len(e.rollout.ids), e.verdict.status == "truncated")
@@ -98,7 +119,7 @@ class Reward(Config):
         return [each.moved(self._extra(task, episode)) for each, episode in zip(values, group, strict=True)]
 
     def _extra(self, task: Task, episode: Episode) -> float:
-        if episode.verdict.status in ("error", "ungraded"):
+        if episode.verdict.status in UNJUDGED:
             return math.nan
         text, extra = episode.rollout.text, 0.0
         if self.format_reward and episode.verdict.status != "truncated":

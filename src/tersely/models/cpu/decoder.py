@@ -1,7 +1,10 @@
 """Decoding on a CPU. Each row has a cache of its own, so rows come and go at no cost."""
 
 import itertools
+from collections import deque
 from collections.abc import Sequence
+from os.path import commonprefix
+from weakref import WeakValueDictionary
 
 import numpy as np
 from transformers import PreTrainedModel
@@ -15,10 +18,14 @@ from tersely.models.decoders import PREFILL_TOKENS, Prompt
 
 HEADROOM = 96  # positions
 DRAFTED_ROWS = 4  # with more, a step is bound by its arithmetic, and a draft has nothing to save
+REMEMBERED_BYTES, REMEMBERED_PROMPTS = 2**30, 2048
+WORTH_SHARING = 4 * LANES  # positions
 
 
 class Cache:
     """Keys and values as `attending` lays them out. A row's first `split` positions are its prompt's."""
+
+    ids: Prompt  # of a prompt that is remembered
 
     def __init__(self, plan: Blueprint, room: int, prompt: "Cache | None" = None, split: int = 0) -> None:
         self.wide, self.prompt, self.split = padded(plan.channels), prompt, split
@@ -36,31 +43,73 @@ class Cache:
         self.fields: tuple[int, ...] = (0, 0, self.split, *shared, *own)  # a span's, from PREFIX on
 
 
+class Prefixes:
+    """The caches of the latest prompts, found by their beginnings in whole vectors of positions."""
+
+    def __init__(self) -> None:
+        self.latest: deque[Cache] = deque()
+        self.by_start: WeakValueDictionary[int, Cache] = WeakValueDictionary()
+        self.size = 0
+
+    def restore(self, prompt: Prompt, cache: Cache) -> int:
+        """Copy in what is known of the prompt, short of its last token. Returns its length."""
+        for blocks, key in reversed(list(enumerate(_starts(prompt[:-1]), 1))):
+            length = blocks * LANES
+            if (known := self.by_start.get(key)) and known.ids[:length] == prompt[:length]:
+                cache.store[:, : length * cache.wide] = known.store[:, : length * cache.wide]
+                return length
+        return 0
+
+    def keep(self, prompt: Prompt, cache: Cache) -> None:
+        cache.ids = prompt
+        self.by_start.update(dict.fromkeys(_starts(prompt), cache))
+        self.latest.append(cache)
+        self.size += cache.store.nbytes
+        while self.size > REMEMBERED_BYTES or len(self.latest) > REMEMBERED_PROMPTS:
+            self.size -= self.latest.popleft().store.nbytes
+
+
+def _starts(prompt: Prompt) -> list[int]:
+    """A hash of each of its beginnings."""
+    blocks = (prompt[end - LANES : end] for end in range(LANES, len(prompt) + 1, LANES))
+    return list(itertools.accumulate(blocks, lambda before, block: hash((before, block)), initial=0))[1:]
+
+
 class CpuDecoder:
     refills = True
 
-    def __init__(self, network: PreTrainedModel) -> None:
-        self.plan = Blueprint(network)
+    def __init__(self, network: PreTrainedModel, remember: bool = False) -> None:
+        self.plan, self.prefixes = Blueprint(network), Prefixes() if remember else None
         self.caches: list[Cache] = []
 
     def drafts(self, rows: int) -> bool:
         return rows <= DRAFTED_ROWS
 
     def start(self, prompts: Sequence[Prompt], copies: list[int]) -> Array:
-        caches = [Cache(self.plan, len(prompt)) for prompt in prompts]
-        last: dict[int, Array] = {}
-        width = max(1, PREFILL_TOKENS // len(prompts))
-        for start in range(0, max(map(len, prompts)), width):
-            pieces = {row: piece for row, prompt in enumerate(prompts) if (piece := prompt[start:][:width])}
-            hidden = self._forward(
-                [caches[row] for row in pieces], list(pieces.values()), [start] * len(pieces)
-            )
-            ends = itertools.accumulate(map(len, pieces.values()))
-            last |= {row: hidden[end - 1].copy() for row, end in zip(pieces, ends, strict=True)}
+        if self.prefixes and len(prompts) > 1 and len(common := commonprefix(prompts)) >= WORTH_SHARING:  # noqa: RUF071
+            self._read([tuple(common)])
+        caches, hidden = self._read(prompts)
         self.caches += [
             Cache(self.plan, HEADROOM, caches[row], len(prompts[row]) // LANES * LANES) for row in copies
         ]
-        return self.plan.logits(np.stack(list(last.values())))[copies]
+        return self.plan.logits(hidden)[copies]
+
+    def _read(self, prompts: Sequence[Prompt]) -> tuple[list[Cache], Array]:
+        """Each prompt's cache, and its last token's hidden state."""
+        pairs = [(prompt, Cache(self.plan, len(prompt))) for prompt in prompts]
+        done = [self.prefixes.restore(*pair) if self.prefixes else 0 for pair in pairs]
+        last: dict[int, Array] = {}
+        width = max(1, PREFILL_TOKENS // len(prompts))
+        while pieces := {r: piece for r, p in enumerate(prompts) if (piece := p[done[r] : done[r] + width])}:
+            hidden = self._forward(
+                [pairs[row][1] for row in pieces], list(pieces.values()), [done[row] for row in pieces]
+            )
+            for row, end in zip(pieces, itertools.accumulate(map(len, pieces.values())), strict=True):
+                last[row], done[row] = hidden[end - 1].copy(), done[row] + width
+        if self.prefixes:
+            for pair in pairs:
+                self.prefixes.keep(*pair)
+        return [cache for _, cache in pairs], np.stack(list(last.values()))
 
     def keep(self, rows: list[int]) -> None:
         self.caches = [self.caches[row] for row in rows]

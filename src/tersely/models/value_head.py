@@ -1,4 +1,4 @@
-"""PPO's value head."""
+"""One number from each of a model's last hidden states: PPO's value, or a scorer's log-odds."""
 
 import torch
 from torch import Tensor, nn
@@ -6,9 +6,7 @@ from torch import Tensor, nn
 from tersely.models.local import LocalModel
 
 
-class Critic(nn.Linear):
-    """It reads the policy's last hidden states, and sends no gradient back to disturb them."""
-
+class ValueHead(nn.Linear):
     def __init__(self, model: LocalModel) -> None:
         width = model.network.get_output_embeddings().in_features
         super().__init__(width, 1, device=model.network.device)
@@ -18,4 +16,4 @@ class Critic(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         """States are scaled to a length of one, so that one learning rate suits any model."""
         with torch.autocast(input.device.type, enabled=False):
-            return super().forward(nn.functional.normalize(input.detach().float(), dim=-1))[:, 0]
+            return super().forward(nn.functional.normalize(input.float(), dim=-1))[:, 0]

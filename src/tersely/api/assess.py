@@ -1,0 +1,113 @@
+"""`tersely assess`."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tersely.analysis.merits import first_wrong_steps, selection
+from tersely.api.options import ModelSource, Server
+from tersely.data.rows import Row, read_rows
+from tersely.data.solutions import read_labelled
+from tersely.errors import CallError, InputError, Stopped
+from tersely.feedback import Assessment, Feedback, load_feedback
+from tersely.models.base import Backend, Card, Need, Request, require_abilities
+from tersely.models.job import Job
+from tersely.progress import progress
+from tersely.records import Decoding, Merits, Reply
+from tersely.steps.verdicts import CUT_OFF
+from tersely.tasks import load_task
+from tersely.waiting import together, wait_for
+
+
+class _NoModel:
+    """Stands in for a scorer that calls none."""
+
+    card, opens_thinking, width = Card(), False, 1
+
+    async def lacks(self, need: Need) -> str | None:
+        return "no --model was given"
+
+    async def complete(self, request: Request) -> Reply:
+        raise AssertionError("a scorer that calls a model must say what it needs")
+
+    async def close(self) -> None:
+        pass
+
+
+def assess(
+    scorer: str | Path,
+    file: str | Path,
+    *,
+    model: str | Path | None = None,
+    task: str | None = None,
+    fields: Mapping[str, str] | None = None,
+    threshold: float = 0.5,
+    max_tokens: int | None = None,
+    served_model: str | None = None,
+    key_env: str | None = None,
+    concurrency: int = Server().concurrency,
+    trust_remote_code: bool = False,
+) -> Merits:
+    """Measure a scorer on responses with gold answers, or on solutions whose first wrong step is labelled."""
+    if not 0 <= threshold <= 1:
+        raise InputError(f"threshold must be from 0 to 1, not {threshold}")
+    rules = load_task(task, trusted=True) if task else None
+    labelled = read_labelled(Path(file), rules, fields or {})
+    rows = [row for row, _ in labelled] or read_rows(Path(file), rules, fields, needs=["response", "answer"])
+    feedback = load_feedback(str(scorer), trust_remote_code)
+    if "logprobs" in feedback.needs:
+        raise InputError(
+            "a file holds no log-probs; measure confidence with eval --strategy best-of-n:scorer=confidence"
+        )
+    for each in {row.task for row in rows}:
+        try:
+            feedback.require(each)
+        except InputError as error:
+            raise InputError(f"{scorer} {error}; pass --task, or choose another scorer") from None
+    server = Server(served_model, key_env, concurrency)
+    backend = ModelSource(model, task, trust_remote_code, server).open(rows) if model else _NoModel()
+    views, tokens = wait_for(
+        _assess(feedback, str(scorer), backend, rows, backend.card.decoding(None, max_tokens))
+    )
+    scores = [view.score for view in views]
+    if labelled and not any(view.steps for view in views):
+        raise InputError(f"{scorer} gave no step a score; use a process scorer, or a file of whole responses")
+    found = [view.first_wrong(threshold) for view in views]
+    figures = (
+        first_wrong_steps([label for _, label in labelled], found) if labelled else selection(rows, scores)
+    )
+    problems = len({(row.task, row.problem) for row in rows})
+    return Merits(
+        responses=len(rows), problems=problems, mean_tokens=tokens / len(rows), scores=scores, **figures
+    )
+
+
+async def _assess(
+    feedback: Feedback, name: str, backend: Backend, rows: Sequence[Row], decoding: Decoding
+) -> tuple[list[Assessment], int]:
+    """As in a strategy, the scorer sees no gold answer, and a response that was cut off scores 0."""
+    groups, views, tokens = defaultdict(list), [Assessment(0.0)] * len(rows), 0
+    for place, row in enumerate(rows):
+        if row.finish_reason.lower() not in (*CUT_OFF, "error"):
+            groups[row.task, row.task.blind(row.problem)].append(place)
+    waiting = iter(groups.items())
+
+    async def work() -> None:
+        nonlocal tokens
+        for (task, problem), places in waiting:
+            job = Job(backend, task, problem, decoding, 0)
+            drafts = [Reply(rows[place].response, "stop") for place in places]
+            for place, view in zip(places, await feedback.assess(job, drafts), strict=True):
+                views[place] = view
+            tokens += job.tokens + job.prompt_tokens
+            advance()
+
+    try:
+        await require_abilities(backend, feedback.needs, name)
+        with progress("scoring", len(groups)) as advance:
+            await together(work() for _ in range(backend.width))
+    except CallError as error:
+        raise Stopped(str(error)) from None
+    finally:
+        await backend.close()
+    return views, tokens

@@ -1,0 +1,87 @@
+"""`tersely serve`."""
+
+import asyncio
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+
+from tersely.api.options import ModelSource, Server
+from tersely.data.rows import DEFAULT_TASK
+from tersely.errors import InputError
+from tersely.models.base import require_abilities
+from tersely.progress import note
+from tersely.server.answers import Service
+from tersely.server.app import build_app
+from tersely.server.guards import is_loopback
+from tersely.strategies import load_strategy
+from tersely.tasks import load_task
+from tersely.waiting import wait_for
+
+KEY = "TERSELY_SERVE_KEY"
+MOST_CONNECTIONS = 512
+GRACE = 5  # seconds for replies under way when it is stopped
+
+
+def serve(
+    model: str | Path,
+    *,
+    strategy: str = "single",
+    task: str | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    budget: int | None = None,
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    seed: int | None = None,
+    served_model: str | None = None,
+    key_env: str | None = None,
+    concurrency: int = Server().concurrency,
+    trust_remote_code: bool = False,
+) -> None:
+    """Answer chat completions with a strategy, until interrupted. Port 0 takes any free one."""
+    key = os.environ.get(KEY, "").strip()
+    if not (key or is_loopback(host)):
+        raise InputError(f"others could reach {host}, so it needs a key; set {KEY}, or leave --host out")
+    chosen = load_strategy(strategy, budget)
+    with _listen(host, port) as listener:
+        source = ModelSource(model, task, trust_remote_code, Server(served_model, key_env, concurrency))
+        rules, decoding = (
+            source.task or load_task(DEFAULT_TASK),
+            source.card.decoding(temperature, max_tokens),
+        )
+        source.card.require_task(rules)
+        needs, backend = chosen.prepare([rules], trust_remote_code), source.open()
+        app = build_app(Service(source.name, backend, chosen, rules, decoding, seed), key)
+        config = uvicorn.Config(
+            app, log_level="warning", limit_concurrency=MOST_CONNECTIONS, timeout_graceful_shutdown=GRACE
+        )
+
+        async def run() -> None:
+            try:
+                await require_abilities(backend, needs, chosen.name)
+                address = f"[{host}]" if ":" in host else host
+                note(
+                    f"serving {source.name} with {strategy} at http://{address}:{listener.getsockname()[1]}/v1"
+                )
+                serving = asyncio.ensure_future((server := uvicorn.Server(config)).serve([listener]))
+                with suppress(asyncio.CancelledError):
+                    await asyncio.shield(serving)
+                server.should_exit = True
+                await serving
+            finally:
+                await backend.close()
+
+        with suppress(KeyboardInterrupt):
+            wait_for(run())
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"cannot listen on {host} port {port} ({error}); choose another --port or --host"
+        ) from None

@@ -1,0 +1,39 @@
+"""Monte Carlo values: a step is worth the share of fresh rollouts from it that end correctly."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from tersely.feedback.base import UNSURE, Assessment
+from tersely.feedback.rules import Rules
+from tersely.models.job import Job
+from tersely.records import Reply
+from tersely.steps.verdicts import judge, step_ends
+
+
+class MonteCarlo(Rules):
+    needs = ("continuing",)
+
+    def __init__(self, rollouts: int) -> None:
+        self.rollouts = rollouts
+
+    async def assess(self, job: Job, drafts: Sequence[Reply]) -> list[Assessment]:
+        leads = [_leads(job, draft) for draft in drafts]
+        outcomes: dict[str, list[bool]] = {lead: [] for own in leads for lead in own}
+        requests = [
+            job.request(lead=lead, temperature=job.varied) for lead in outcomes for _ in range(self.rollouts)
+        ]
+        for request, reply in zip(requests, await job.ask(requests), strict=False):
+            verdict = judge(job.task, job.problem, request.lead + reply.text, reply.finish_reason)
+            outcomes[request.lead].append(verdict.status == "correct")
+        shares = [[fmean(outcomes[lead] or [UNSURE]) for lead in own] for own in leads]
+        return [
+            Assessment(own[0]) if draft.finish_reason == "cut" else ruled._replace(steps=[*own, ruled.score])
+            for draft, own, ruled in zip(drafts, shares, await super().assess(job, drafts), strict=True)
+        ]
+
+
+def _leads(job: Job, draft: Reply) -> list[str]:
+    """A beginning is valued where it ends. A whole response's last step is worth what the response is."""
+    if draft.finish_reason == "cut":
+        return [draft.text]
+    return [draft.text[:end] for end in step_ends(job.task, job.problem, draft.text)[:-1]]

@@ -1,0 +1,107 @@
+"""Read chat completions, whole or streamed, in the dialects of the common servers."""
+
+from statistics import fmean
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from tersely.errors import CallError
+from tersely.models.base import Request
+from tersely.records import Reply
+from tersely.steps.texts import estimate_tokens
+from tersely.steps.verdicts import CUT_OFF
+from tersely.tasks.answers import still_thinking
+
+
+class _Message(BaseModel):
+    content: str | None = None
+    reasoning: str | None = None  # vLLM, Ollama
+    reasoning_content: str | None = None  # llama-server, SGLang, DeepSeek
+
+
+class _Token(BaseModel):
+    logprob: float | None = None
+
+
+class _Logprobs(BaseModel):
+    content: list[_Token] | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message = Field(_Message(), validation_alias=AliasChoices("message", "delta"))
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None  # reasoning tokens are part of these
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+
+
+class Transcript:
+    """One reply, put together as the model wrote it: reasoning that came apart is back between its tags."""
+
+    def __init__(self, request: Request, echoes: bool) -> None:
+        self.request, self.echo = request, request.lead if echoes else ""
+        self.thinking = still_thinking(request.lead)
+        self.apart = False  # whether the server has sent reasoning in a field of its own
+        self.pieces: list[str] = []
+        self.logprobs: list[float] = []
+        self.usage, self.finish_reason = _Usage(), ""
+
+    def add(self, data: Any) -> str:
+        """Take a completion or a chunk of one, and return its text."""
+        completion = _Completion.model_validate(data)
+        self.usage, text = completion.usage or self.usage, ""
+        for choice in (completion.choices or [])[:1]:
+            self.finish_reason = (choice.finish_reason or self.finish_reason).lower()
+            tokens = (choice.logprobs and choice.logprobs.content) or []
+            self.logprobs += [token.logprob for token in tokens if token.logprob is not None]
+            text = self._unechoed(self._tagged(choice.message))
+        if text:
+            self.pieces.append(text)
+        return text
+
+    def _tagged(self, message: _Message) -> str:
+        thought, content = message.reasoning or message.reasoning_content or "", message.content or ""
+        if content.lstrip().startswith("<think>"):  # some servers send it in both places
+            thought = ""
+        if thought and not (self.apart or self.request.lead):
+            thought, self.thinking = "<think>\n" + thought, True
+        self.apart |= bool(thought)
+        if self.apart and self.thinking and (content or self.finish_reason == "stop"):
+            content, self.thinking = "\n</think>\n\n" + content, False
+        return thought + content
+
+    def _unechoed(self, text: str) -> str:
+        if self.echo.startswith(text):
+            self.echo = self.echo.removeprefix(text)
+            return ""
+        echo, self.echo = self.echo, ""
+        return text.removeprefix(echo if text.startswith(echo) else echo.strip())
+
+    def reply(self, streamed: bool, cut: bool = False) -> Reply:
+        if not (cut or self.finish_reason or (self.pieces and not streamed)):
+            raise CallError("the server's reply was empty, or broke off")
+        if self.finish_reason in ("content_filter", "error", "abort", "insufficient_system_resource"):
+            raise CallError(f"the server ended the reply with {self.finish_reason}")
+        request, text = self.request, "".join(self.pieces)
+        written, read = self.usage.completion_tokens, self.usage.prompt_tokens
+        guess = len(self.pieces) if streamed else estimate_tokens(text)
+        return Reply(
+            text,
+            "cut" if cut else "length" if self.finish_reason in CUT_OFF else "stop",
+            fmean(self.logprobs) if self.logprobs else None,
+            written or max(1, min(guess, request.max_tokens or guess)),
+            read or estimate_prompt(request),
+            estimated=not (written and read),
+        )
+
+
+def estimate_prompt(request: Request) -> int:
+    return sum(estimate_tokens(text) + 4 for _, text in request.chat) + estimate_tokens(request.lead)

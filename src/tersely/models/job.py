@@ -1,0 +1,135 @@
+"""One problem's calls to a model, with their budget and their cost."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tersely.errors import CallError
+from tersely.models.base import Backend, Chat, Request
+from tersely.records import Decoding, Problem, Reply
+from tersely.tasks import Task
+from tersely.waiting import together
+
+VARIED = 0.7  # the temperature at which samples differ, where the usual decoding is greedy
+NOTHING = Reply("", "length")
+
+
+class OutOfBudget(Exception):
+    """The job may write no more."""
+
+
+def derive_seed(*parts: int) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8])
+
+
+@dataclass
+class Job:
+    """A strategy's job holds a problem without its gold answer, and a strategy is given nothing else."""
+
+    backend: Backend
+    task: Task
+    problem: Problem
+    decoding: Decoding
+    seed: int
+    history: Chat = ()
+    listener: Callable[[str], None] | None = None  # hears the answer as it is written, where that can be
+    budget: int | None = None  # tokens that it may write
+
+    best: Reply = NOTHING  # the answer, should the budget run out now
+    replies: list[Reply] = field(default_factory=list)
+    written: list[tuple[str, str]] = field(default_factory=list)  # reasoning, each piece after its lead
+    read: dict[object, int] = field(default_factory=dict)  # tokens, by prompt
+    scored: int = 0  # tokens that reward models read
+    scoring_seconds: float = 0.0
+    heard: str = ""
+    _attempts: itertools.count = field(default_factory=itertools.count)
+
+    @property
+    def tokens(self) -> int:
+        return sum(reply.tokens for reply in self.replies)
+
+    @property
+    def prompt_tokens(self) -> int:
+        """Calls that share a prompt share its reading, and a lead was counted when it was written."""
+        return sum(self.read.values()) + self.scored
+
+    @property
+    def varied(self) -> float:
+        return self.decoding.temperature or VARIED
+
+    @property
+    def room(self) -> int:
+        """The longest that the next response can be."""
+        left = self.decoding.max_tokens if self.budget is None else self.budget - self.tokens
+        return min(self.decoding.max_tokens, left)
+
+    def request(self, **changes: Any) -> Request:
+        """The problem's request. Each has a seed of its own, and the nth is the same in every strategy."""
+        seed = derive_seed(self.seed, next(self._attempts))
+        usual: dict[str, Any] = {"history": self.history, "temperature": self.decoding.temperature}
+        return self.backend.card.request(self.task, self.problem, seed)._replace(**usual | changes)
+
+    async def ask(self, requests: Sequence[Request], aside: bool = False) -> list[Reply]:
+        """Replies to as many of the requests as the budget allows. An aside is no step of the reasoning.
+
+        Under a budget they go in waves that are sure to fit, so the outcome does not depend on timing.
+        """
+        replies: list[Reply] = []
+        while len(replies) < len(requests) and (room := self.room) > 0:
+            wave = [r._replace(max_tokens=min(r.max_tokens or room, room)) for r in requests[len(replies) :]]
+            if self.budget is not None:
+                totals, left = (
+                    itertools.accumulate(r.max_tokens or 0 for r in wave),
+                    self.budget - self.tokens,
+                )
+                wave = [request for request, total in zip(wave, totals, strict=True) if total <= left]
+            # One failure does not cancel the others: they are being paid for, and a second run can use them.
+            for outcome in await together(self._call(request, aside) for request in wave):
+                if isinstance(outcome, CallError):
+                    raise outcome
+                replies.append(outcome)
+        if requests and not replies:
+            raise OutOfBudget
+        return replies
+
+    async def write(self, request: Request, aside: bool = False) -> Reply:
+        return (await self.ask([request], aside))[0]
+
+    async def extend(self, request: Request) -> Reply:
+        """Write a part of the answer that will not be taken back. The reply's text includes the lead."""
+        if self.listener:
+            self.tell(request.lead)
+            watch = request.watch
+            request = request._replace(
+                watch=lambda piece: self._pass_on(piece) or bool(watch and watch(piece))
+            )
+        reply = await self.write(request)
+        self.best = Reply(request.lead + reply.text, reply.finish_reason, reply.confidence)
+        return self.best
+
+    def tell(self, text: str) -> None:
+        """Let the listener hear the rest of `text`."""
+        if text.startswith(self.heard):
+            self._pass_on(text[len(self.heard) :])
+
+    def _pass_on(self, piece: str) -> bool:
+        if self.listener and piece:
+            self.heard += piece
+            self.listener(piece)
+        return False
+
+    async def _call(self, request: Request, aside: bool) -> Reply | CallError:
+        try:
+            reply = await self.backend.complete(request)
+        except CallError as error:
+            return error
+        self.replies.append(reply)
+        self.read[request.chat] = min(reply.prompt_tokens, self.read.get(request.chat, reply.prompt_tokens))
+        if not aside:
+            self.written.append((request.lead, reply.text))
+        limit = request.max_tokens or 0
+        if reply.tokens > limit and (self.budget is not None or limit < self.decoding.max_tokens):
+            return CallError(f"the server wrote {reply.tokens:,} tokens where the budget was {limit:,}")
+        return reply

@@ -1,0 +1,100 @@
+"""Run a strategy on many problems, and grade what it answers."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from tersely.data.rows import Row
+from tersely.errors import CallError, Stopped
+from tersely.models.base import Backend, Need, require_abilities
+from tersely.models.job import Job, derive_seed
+from tersely.progress import progress
+from tersely.records import Decoding, Reply, Sample
+from tersely.steps.verdicts import grade_response, read_trace
+from tersely.strategies.base import Strategy
+from tersely.waiting import together
+
+
+class Outcome(NamedTuple):
+    samples: list[Sample]
+    seconds: float  # what its calls took when they were made, whichever strategy first asked for them
+
+
+async def run_all(
+    strategies: Mapping[str, Strategy],
+    needs: Mapping[str, Collection[Need]],
+    backend: Backend,
+    rows: Sequence[Row],
+    decoding: Decoding,
+    seed: int,
+    samples: int = 1,
+) -> dict[str, Outcome]:
+    """None starts until the model is known to have what each of them needs."""
+    outcomes = {}
+    try:
+        for name, strategy in strategies.items():
+            await require_abilities(backend, needs[name], strategy.name)
+        for name, strategy in strategies.items():
+            outcomes[name] = await run(strategy, backend, rows, decoding, seed, samples, name)
+            if all(sample.finish_reason == "error" for sample in outcomes[name].samples):
+                raise Stopped(f"every call failed: {outcomes[name].samples[0].reason}")
+    except CallError as error:
+        raise Stopped(str(error)) from None
+    finally:
+        await backend.close()
+    return outcomes
+
+
+async def run(
+    strategy: Strategy,
+    backend: Backend,
+    rows: Sequence[Row],
+    decoding: Decoding,
+    seed: int,
+    samples: int = 1,
+    label: str = "sampling",
+) -> Outcome:
+    """Answer each row `samples` times. The gold answers come in only once the strategy is done."""
+    wanted = [(row, index) for row in rows for index in range(samples)]
+    waiting, answered = enumerate(wanted), dict[int, tuple[Job, Reply | CallError]]()
+
+    async def work() -> None:
+        for place, (row, index) in waiting:
+            job = Job(backend, row.task, row.task.blind(row.problem), decoding, derive_seed(seed, index))
+            try:
+                answered[place] = job, await strategy.answer(job)
+            except CallError as error:
+                answered[place] = job, error
+            advance()
+
+    with progress(label, len(wanted)) as advance:
+        await together(work() for _ in range(min(backend.width, len(wanted))))
+    graded = [_grade(row, index, *answered[place]) for place, (row, index) in enumerate(wanted)]
+    seconds = sum(job.scoring_seconds + sum(r.seconds for r in job.replies) for job, _ in answered.values())
+    return Outcome(graded, seconds)
+
+
+def _grade(row: Row, index: int, job: Job, answer: Reply | CallError) -> Sample:
+    text, ending = ("", "error") if isinstance(answer, CallError) else (answer.text, answer.ending)
+    sample = grade_response(
+        row.task, row.problem, text, ending, id=row.id, sample=index, answer=row.answer, tokens=job.tokens
+    )
+    sample.reason = str(answer) if isinstance(answer, CallError) else sample.reason
+    sample.prompt_tokens = job.prompt_tokens
+    sample.estimated = any(reply.estimated for reply in job.replies)
+    if len(job.written) > 1:
+        _charge_discarded(sample, job)
+    return sample
+
+
+def _charge_discarded(sample: Sample, job: Job) -> None:
+    """Every step that was written counts, and each further branch from one place is a backtrack."""
+    texts = {text for lead, piece in job.written for text in (lead, lead + piece)}
+    traces = {text: read_trace(job.task, job.problem, text) for text in texts}
+
+    def added(measure: str) -> int:
+        return sum(getattr(traces[a + b], measure) - getattr(traces[a], measure) for a, b in job.written)
+
+    branches = len(job.written) - len({lead for lead, _ in job.written})
+    sample.steps = max(sample.steps, added("length"))
+    sample.invalid_steps = max(sample.invalid_steps, added("invalid_steps"))
+    sample.backtracks = max(sample.backtracks, added("backtracks")) + branches
