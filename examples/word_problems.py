@@ -1,4 +1,7 @@
-"""Write one-step word problems, at the level of a 135M-parameter model: python word_problems.py FILE"""
+"""Write word problems for small models: python word_problems.py FILE [--harder]
+
+They take one step, which suits 135M parameters. With --harder half of them take two, which suits 360M.
+"""
 
 import json
 import random
@@ -25,8 +28,21 @@ def problem(rng: random.Random) -> tuple[str, int]:
     )
 
 
+def harder(rng: random.Random) -> tuple[str, int]:
+    (name, other), things = rng.sample(NAMES, 2), rng.choice(THINGS)
+    a, b, c, asked = rng.randint(4, 12), rng.randint(2, 9), rng.randint(2, 7), f"How many {things}"
+    return rng.choice(
+        [
+            (f"{name} has {b} bags of {a} {things} and loses {c} {things}. {asked} are left?", a * b - c),
+            (f"{name} has {a} {things}. {other} has {b} more than {name}. {asked} do they have?", 2 * a + b),
+            (f"{name} has {a} {things}, buys {b + c} more and gives away {c}. {asked} are left?", a + b),
+            (f"{name} has {a} {things}. {other} has {c} times as many. {asked} do both have?", a + a * c),
+        ]
+    )
+
+
 rng = random.Random(0)
-rows = dict(problem(rng) for _ in range(6_000))
+rows = dict((harder if number % 2 and "--harder" in sys.argv else problem)(rng) for number in range(6_000))
 lines = (json.dumps({"problem": text, "answer": answer}) + "\n" for text, answer in rows.items())
 with Path(sys.argv[1]).open("x", encoding="utf-8") as file:
     file.writelines(lines)

@@ -2,8 +2,10 @@ import json
 import random
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
+from mocks import Mock
 
 import tersely
 
@@ -137,6 +139,35 @@ def shortened(rambler, sums_file, tmp_path_factory):
     rates = {f"stages.{name}.learning_rate": 5e-4 for name in ("shortest", "aot-o3")}
     tersely.train("shorten", model=rambler, data=sums_file, set=rates, out=out)
     return out
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture(scope="session")
+def tiny_scorer(tiny_run, tmp_path_factory):
+    """A process reward model for the tiny CoT model."""
+    out = tmp_path_factory.mktemp("runs") / "scorer"
+    stage = {"rollouts": 2, "updates": 40, "temperature": 1.0, "scratch_rate": 0.005}
+    changes = {f"stages.scorer.{key}": value for key, value in stage.items()} | {"problems.test": 70}
+    tersely.train("scorer", model=tiny_run / "models/cot-sft", max_tokens=40, set=changes, out=out)
+    return out
+
+
+@pytest.fixture
+def mock():
+    """`mock(answer)` starts a chat server on loopback."""
+    with ExitStack() as stack:
+        yield lambda *args, **settings: stack.enter_context(Mock(*args, **settings))
+
+
+@pytest.fixture
+def questions(tmp_path):
+    """Six questions, each of whose answers is 4."""
+    rows = [{"problem": f"Question {letter}: what is 2 + 2?", "answer": 4} for letter in "abcdef"]
+    return write_rows(tmp_path / "questions.jsonl", rows)
 
 
 @pytest.fixture

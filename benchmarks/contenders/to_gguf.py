@@ -1,13 +1,29 @@
-"""Write a Llama or GPT-NeoX model as an fp32 GGUF file. Prompts go as ids, so tokens need no text."""
+"""Write a Llama or GPT-NeoX model as an fp32 GGUF file."""
 
+import json
 from pathlib import Path
 
 import gguf
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
-def convert(source: str, path: Path) -> None:
+def add_tokenizer(writer: gguf.GGUFWriter, source: str) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    ids, kinds = range(len(tokenizer)), gguf.TokenType
+    special = tokenizer.added_tokens_decoder
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokenizer.convert_ids_to_tokens(ids))
+    writer.add_token_types([kinds.CONTROL if token in special else kinds.NORMAL for token in ids])
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_eos_token_id(tokenizer.eos_token_id)
+    writer.add_chat_template(tokenizer.chat_template)
+
+
+def convert(source: str, path: Path, chat: bool = False) -> None:
+    """Prompts that go as ids need no tokenizer. `chat` adds SmolLM2's."""
     network = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     config, llama = network.config, network.config.model_type == "llama"
     architecture = gguf.MODEL_ARCH.LLAMA if llama else gguf.MODEL_ARCH.GPTNEOX
@@ -27,8 +43,11 @@ def convert(source: str, path: Path) -> None:
     else:
         writer.add_parallel_residual(config.use_parallel_residual)
         writer.add_layer_norm_eps(config.layer_norm_eps)
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list([f"{token}_" for token in range(config.vocab_size)])
+    if chat:
+        add_tokenizer(writer, source)
+    else:
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list([f"{token}_" for token in range(config.vocab_size)])
     writer.add_add_bos_token(False)
 
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)

@@ -15,7 +15,7 @@ from tersely.tasks.answers import final_text, still_thinking, with_think_tags
 QUESTION = (
     "Is every step correct{}? If so, reply 'Correct'. If not, reply 'Wrong at step N', and say why briefly."
 )
-RULING = re.compile(r"\b(?:(wrong|incorrect|(?:not|n't) correct|^no\b)|correct|^yes)\b", re.IGNORECASE)
+RULING = re.compile(r"\b(?:(wrong|incorrect|(?:not|\w+n't) correct|^no\b)|correct|^yes)\b", re.IGNORECASE)
 STEP = re.compile(r"\bstep\W{0,3}(\d{1,6})", re.IGNORECASE)
 
 

@@ -10,7 +10,7 @@ from tersely.models.base import Request
 from tersely.records import Reply
 from tersely.steps.texts import estimate_tokens
 from tersely.steps.verdicts import CUT_OFF
-from tersely.tasks.answers import still_thinking
+from tersely.tasks.answers import final_text, still_thinking
 
 
 class _Message(BaseModel):
@@ -47,7 +47,7 @@ class Transcript:
     """One reply, put together as the model wrote it: reasoning that came apart is back between its tags."""
 
     def __init__(self, request: Request, echoes: bool) -> None:
-        self.request, self.echo = request, request.lead if echoes else ""
+        self.request, self.echoes = request, echoes
         self.thinking = still_thinking(request.lead)
         self.apart = False  # whether the server has sent reasoning in a field of its own
         self.pieces: list[str] = []
@@ -62,13 +62,16 @@ class Transcript:
             self.finish_reason = (choice.finish_reason or self.finish_reason).lower()
             tokens = (choice.logprobs and choice.logprobs.content) or []
             self.logprobs += [token.logprob for token in tokens if token.logprob is not None]
-            text = self._unechoed(self._tagged(choice.message))
+            text = self._tagged(choice.message)
         if text:
             self.pieces.append(text)
         return text
 
     def _tagged(self, message: _Message) -> str:
         thought, content = message.reasoning or message.reasoning_content or "", message.content or ""
+        if self.echoes and (lead := self.request.lead) and not self.pieces:
+            thought = _after(thought, lead.removeprefix("<think>").partition("</think>")[0])
+            content = _after(content, lead if content.lstrip().startswith(lead.strip()) else final_text(lead))
         if content.lstrip().startswith("<think>"):  # some servers send it in both places
             thought = ""
         if thought and not (self.apart or self.request.lead):
@@ -77,13 +80,6 @@ class Transcript:
         if self.apart and self.thinking and (content or self.finish_reason == "stop"):
             content, self.thinking = "\n</think>\n\n" + content, False
         return thought + content
-
-    def _unechoed(self, text: str) -> str:
-        if self.echo.startswith(text):
-            self.echo = self.echo.removeprefix(text)
-            return ""
-        echo, self.echo = self.echo, ""
-        return text.removeprefix(echo if text.startswith(echo) else echo.strip())
 
     def reply(self, streamed: bool, cut: bool = False) -> Reply:
         if not (cut or self.finish_reason or (self.pieces and not streamed)):
@@ -101,6 +97,13 @@ class Transcript:
             read or estimate_prompt(request),
             estimated=not (written and read),
         )
+
+
+def _after(text: str, echo: str) -> str:
+    """llama-server repeats the lead at the start of a whole reply, though not in a stream."""
+    if not (echo.strip() and text.lstrip().startswith(echo.strip())):
+        return text
+    return text.lstrip().removeprefix(echo.strip()).removeprefix(echo[len(echo.rstrip()) :])
 
 
 def estimate_prompt(request: Request) -> int:

@@ -40,7 +40,7 @@ class Job:
     best: Reply = NOTHING  # the answer, should the budget run out now
     replies: list[Reply] = field(default_factory=list)
     written: list[tuple[str, str]] = field(default_factory=list)  # reasoning, each piece after its lead
-    read: dict[object, int] = field(default_factory=dict)  # tokens, by prompt
+    read: dict[Chat, list[tuple[bool, int]]] = field(default_factory=dict)  # each count, and if estimated
     scored: int = 0  # tokens that reward models read
     scoring_seconds: float = 0.0
     heard: str = ""
@@ -53,7 +53,7 @@ class Job:
     @property
     def prompt_tokens(self) -> int:
         """Calls that share a prompt share its reading, and a lead was counted when it was written."""
-        return sum(self.read.values()) + self.scored
+        return sum(min(counts)[1] for counts in self.read.values()) + self.scored
 
     @property
     def varied(self) -> float:
@@ -126,7 +126,7 @@ class Job:
         except CallError as error:
             return error
         self.replies.append(reply)
-        self.read[request.chat] = min(reply.prompt_tokens, self.read.get(request.chat, reply.prompt_tokens))
+        self.read.setdefault(request.chat, []).append((reply.estimated, reply.prompt_tokens))
         if not aside:
             self.written.append((request.lead, reply.text))
         limit = request.max_tokens or 0

@@ -7,8 +7,7 @@ from typing import Any
 
 import openai
 
-from tersely.config import unknown
-from tersely.errors import CallError, InputError
+from tersely.errors import CallError, InputError, quote
 from tersely.models.base import Card, Need, Request, as_messages
 from tersely.models.completions import Transcript
 from tersely.models.connection import Connection, Refusal
@@ -30,8 +29,8 @@ class Remote:
         self.connection, self.width, self.slots = connection, 8 * concurrency, asyncio.Semaphore(concurrency)
         listed = wait_for(self._models(required=name is None))
         if name is None and len(listed) != 1:
-            choice = unknown("model", "", list(listed)[:20]).partition("; ")[2] if listed else "it lists none"
-            raise InputError(f"pass --served-model NAME for {connection.url}; {choice}")
+            choice = quote(", ".join(listed), 400) if listed else "none"
+            raise InputError(f"pass --served-model NAME for {connection.url}; it lists {choice}")
         self.name = name or next(iter(listed))
         context = listed.get(self.name)
         self.card = Card(max_tokens=min(MAX_TOKENS, context // 2) if isinstance(context, int) else MAX_TOKENS)
@@ -45,8 +44,11 @@ class Remote:
             with self.connection.translating():
                 client = self.connection.client.with_options(max_retries=1, timeout=30)
                 listing: Any = await client.get("/models", cast_to=object)
-            return {str(each["id"]): each.get("max_model_len") for each in listing["data"] or []}
-        except (CallError, InputError, KeyError, TypeError) as error:
+            return {
+                str(each["id"]): each.get("max_model_len") or (each.get("meta") or {}).get("n_ctx")
+                for each in listing["data"] or []
+            }
+        except (CallError, InputError, KeyError, TypeError, AttributeError) as error:
             if not required:
                 return {}
             if isinstance(error, InputError):
@@ -80,7 +82,7 @@ class Remote:
         """Some servers take the request but begin a new turn, which shows in the length of their prompt."""
         continued, bare = await self._probe(lead=PROBE), await self._probe()
         again = await self._probe(history=(("user", PROBE), ("assistant", PROBE)))
-        self.echoes = continued.text.lstrip().startswith(PROBE) and len(continued.text.strip()) > len(PROBE)
+        self.echoes = continued.text.lstrip().startswith(PROBE)
         added, two_turns = (each.prompt_tokens - bare.prompt_tokens for each in (continued, again))
         return added <= 2 or 2 * added < two_turns
 

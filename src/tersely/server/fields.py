@@ -18,8 +18,10 @@ class Fields:
                 self.held = self.held.lstrip()
                 if OPENING.startswith(self.held) and not last:
                     return
-                self.thinking |= self.held.startswith(OPENING)
-                self.held, self.begun = self.held.removeprefix(OPENING).lstrip(), True
+                if self.held.startswith(OPENING):
+                    self.held, self.thinking = self.held.removeprefix(OPENING), True
+                    continue
+                self.begun = True
             ends = [CLOSING] if self.thinking else self.stops
             found = min((at for end in ends if (at := self.held.find(end)) >= 0), default=None)
             safe = len(self.held) - (0 if last else _overlap(self.held, ends)) if found is None else found

@@ -1,13 +1,15 @@
 """Measure a run's models: on validation to make choices, and on the test split once at the end."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import fmean
 
 from tersely.analysis.metrics import compare, summarise
 from tersely.data.rows import Row
 from tersely.data.runs import Run
-from tersely.models.base import Card
+from tersely.models.base import Backend, Card
 from tersely.models.engine import Engine
+from tersely.models.ledger import Ledger
 from tersely.models.local import LocalModel
 from tersely.progress import note
 from tersely.records import Decoding, Result, Sample, Summary
@@ -28,15 +30,22 @@ class Examiner:
         self._validated: dict[tuple[str, float], list[Sample]] = {}
 
     def _sample(
-        self, model: LocalModel, split: Split, label: str, strategy: Strategy, decoding: Decoding
+        self,
+        model: LocalModel,
+        split: Split,
+        label: str,
+        strategy: Strategy,
+        decoding: Decoding,
+        backend: Backend | None = None,
     ) -> list[Sample]:
         """Each process answers and grades a share of the problems."""
         strategy.prepare([self.task], self.trust_remote_code)
 
         def answer(rows: Sequence[Row]) -> list[Sample]:
-            return wait_for(
-                running.run(strategy, Engine(model), rows, decoding, self.recipe.seed, label=label)
-            ).samples
+            work = running.run(
+                strategy, backend or Engine(model), rows, decoding, self.recipe.seed, label=label
+            )
+            return wait_for(work).samples
 
         return model.world.map(answer, [Row(self.task, problem) for problem in self.splits[split]])
 
@@ -68,33 +77,28 @@ class Examiner:
         """The last name is the final model's. The baselines' rows come first."""
         rows: dict[str, tuple[list[Sample], Result]] = {}
 
-        def measure(
-            name: str, model: LocalModel, strategy: Strategy, decoding: Decoding | None = None
-        ) -> None:
-            decoding = decoding or model.card.decoding()
-            samples = self._sample(model, "test", f"{name} test", strategy, decoding)
-            model.world.lead(lambda: run.write_samples(name, samples))
-            rows[name] = samples, summarise(name, samples, decoding)
+        def measure(model: LocalModel, strategies: dict[str, Strategy], decoding: Decoding) -> None:
+            backend = Ledger(Engine(model))  # the strategies share their samples
+            for name, strategy in strategies.items():
+                samples = self._sample(model, "test", f"{name} test", strategy, decoding, backend)
+                model.world.lead(partial(run.write_samples, name, samples))
+                rows[name] = samples, summarise(name, samples, decoding)
 
         final, pairs = names[-1], []
         for name in names:
-            model = load(name)
+            model, folder = load(name), str(run.model_path(name))
             if isinstance(stage := self.recipe.stages[name], ScorerStage):
-                limit = stage.max_tokens or Card.of(str(run.model_path(name))).max_tokens
-                decoding, vote = model.card.decoding(stage.temperature, limit), f"{name}.majority"
-                measure(vote, model, SelfConsistency(samples=stage.best_of), decoding)
-                measure(
-                    name, model, BestOfN(samples=stage.best_of, scorer=str(run.model_path(name))), decoding
-                )
+                vote, count = f"{name}.majority", stage.best_of
+                both = {vote: SelfConsistency(samples=count), name: BestOfN(samples=count, scorer=folder)}
+                measure(model, both, Card.of(folder).decoding(stage.temperature, stage.max_tokens))
                 pairs.append((name, vote))
             else:
-                measure(name, model, Single())
+                measure(model, {name: Single()}, model.card.decoding())
         if self.recipe.baselines:
             # The cap's forced answer comes on top, so it has at least the final model's budget.
             cap = Cap(tokens=max(1, round(rows[final][1].mean_tokens or 1)))
             base, rivals = load(BASE), {BASE: Single(), "concise": Concise(), "cap": cap}
-            for name in self.recipe.baselines:
-                measure(name, base, rivals[name])
+            measure(base, {name: rivals[name] for name in self.recipe.baselines}, base.card.decoding())
         order = list(dict.fromkeys([*self.recipe.baselines, *rows]))
         pairs = list(dict.fromkeys(pairs + [(final, name) for name in order[:-1]]))
         comparisons = [compare(name, rows[name][0], other, rows[other][0]) for name, other in pairs]

@@ -51,17 +51,7 @@ class ScorerLearner(Learner):
     def accumulate(self, update: int) -> Iterator[dict[str, float]]:
         course = self.course
         groups = sample_groups(course, self.stage, course.rng(update), self.writer)
-        lessons = [
-            lesson(marked, episode.verdict.status == "correct", view.steps)
-            for group, views in zip(groups, course.model.world.map(self._label, groups), strict=True)
-            for episode, view, marked in zip(
-                group,
-                views,
-                mark(course.model, course.task, group[0].problem, list(map(as_draft, group))),
-                strict=True,
-            )
-            if marked and episode.verdict.status not in UNJUDGED
-        ]
+        lessons = list(filter(None, map(self._lessons, groups, course.model.world.map(self._label, groups))))
         mixed = sum(len({episode.verdict.status == "correct" for episode in group}) == 2 for group in groups)
         metrics = describe(course, groups) | {"signal": mixed / len(groups)}
         yield from in_steps(lessons, self.stage.lesson_steps, self._teach, metrics)
@@ -73,7 +63,18 @@ class ScorerLearner(Learner):
             )
         return [[Assessment(math.nan)] * len(group) for group in groups]
 
-    def _teach(self, lessons: Sequence[Lesson]) -> dict[str, float]:
+    def _lessons(self, group: Group, views: Sequence[Assessment]) -> list[Lesson]:
+        marked = mark(self.course.model, self.course.task, group[0].problem, list(map(as_draft, group)))
+        return [
+            lesson(own, episode.verdict.status == "correct", view.steps)
+            for episode, view, own in zip(group, views, marked, strict=True)
+            if own and episode.verdict.status not in UNJUDGED
+        ]
+
+    def _teach(self, groups: Sequence[list[Lesson]]) -> dict[str, float]:
+        """A problem's responses stay in one step, where they share their prompt and show their contrast."""
+        lessons = [each for group in groups for each in group]
+
         def loss(indices: list[int], reading: Reading) -> tuple[Tensor, dict[str, float]]:
             odds = self.critic(reading.hidden)
             targets = odds.new_tensor(np.concatenate([lessons[index].targets for index in indices]))

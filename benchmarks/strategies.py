@@ -1,0 +1,115 @@
+"""The strategy comparison in docs/strategies.md. It trains the scorers, evaluates, and resumes if stopped."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import tersely
+from tersely.cli import show
+from tersely.data.runs import Run
+from tersely.data.tables import write_records
+from tersely.records import Result, Summary
+from tersely.tasks import Split, load_task
+from tersely.training.problems import split_problems
+from tersely.training.recipe import Problems
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-{}M-Instruct"
+CONCISE = "math:instruction=Be concise."
+SCORERS = {  # they sample about as many tokens
+    "outcome": {"updates": 200, "batch": 48, "rollouts": 0},
+    "process": {"updates": 80, "batch": 32, "rollouts": 2},
+}
+
+
+def problem_file(path: Path, spec: str, data: Path | None, split: Split, count: int) -> Path:
+    if not path.exists():
+        task = load_task(spec)
+        sizes = Problems.model_validate({"train": 1, "validation": 1, "test": 1, split: count})
+        problems = split_problems(task, data and str(data), sizes, {})[split]
+        write_records(path, [{"problem": task.write_problem(p), "answer": task.gold(p)} for p in problems])
+    return path
+
+
+def smollm2(out: Path) -> Summary:
+    """SmolLM2-360M writes, and a copy of the 135M model learns to score it. Nothing here was tuned."""
+    data, scorer = out / "problems.jsonl", out / "smollm2-scorer"
+    if not data.exists():
+        maker = Path(__file__).parents[1] / "examples/word_problems.py"
+        subprocess.run([sys.executable, maker, data, "--harder"], check=True)
+    stage = {"teacher": SMOLLM2.format(360), "updates": 30, "batch": 12, "samples": 6, "learning_rate": 1e-4}
+    changes = {f"stages.scorer.{key}": value for key, value in stage.items()} | {"problems.test": 1}
+    tersely.train(
+        "scorer", model=SMOLLM2.format(135), data=data, task=CONCISE, max_tokens=96, set=changes, out=scorer
+    )
+    learned = [f"{name}:scorer={scorer}" for name in ("best-of-n", "weighted", "retry")]
+    return tersely.eval(
+        SMOLLM2.format(360),
+        task=CONCISE,
+        data=problem_file(out / "test.jsonl", CONCISE, data, "test", 100),
+        strategy=["self-consistency", "single", "adaptive", "adaptive:confidence=0.8", "weighted", *learned],
+        max_tokens=96,
+        out=out / "smollm2",
+    )
+
+
+def quickstart(out: Path, run: Path) -> Summary:
+    """Strategies over the run's CoT-SFT model, each tuned on validation, beside its AoT-O3 model alone."""
+    cot, spec = run / "models/cot-sft", Run(run).summary().task
+    validation = problem_file(out / "validation.jsonl", spec, None, "validation", 300)
+    scorers = {name: out / f"quickstart-{name}" for name in SCORERS}
+    for name, stage in SCORERS.items():
+        changes = {f"stages.scorer.{key}": value for key, value in stage.items()} | {"problems.test": 1}
+        tersely.train(
+            "scorer", model=cot, max_tokens=60, set=changes | {"problems.train": 24_000}, out=scorers[name]
+        )
+
+    def tune(name: str, specs: list[str], model: Path = cot) -> list[Result]:
+        return tersely.eval(model, data=validation, strategy=specs, out=out / f"tuning-{name}").results
+
+    def most_accurate(results: list[Result]) -> Result:
+        return max(results, key=lambda result: result.accuracy)
+
+    def cheapest(name: str, specs: list[str], accuracy: float) -> str:
+        results = tune(name, specs)
+        enough = [result for result in results if result.accuracy >= accuracy - 0.01] or [
+            most_accurate(results)
+        ]
+        return str(min(enough, key=lambda result: result.mean_total_tokens or 0).strategy)
+
+    (ours,) = tune("aot-o3", ["single"], run)
+    vote = most_accurate(tune("vote", [f"self-consistency:temperature={t}" for t in (0.1, 0.25, 0.5, 0.7)]))
+    heat = str(vote.strategy).partition(":")[2]
+    picks = [f"best-of-n:scorer={folder},temperature={t}" for folder in scorers.values() for t in (0.5, 0.7)]
+    learned = str(most_accurate(tune("best-of-n", picks)).strategy)
+    sizes = [
+        f"proposals={p},expansions={e},temperature=0.5"
+        for p, e in ((1, 12), (1, 20), (2, 6), (2, 12), (3, 8))
+    ]
+    searches = [f"{name}:{size}" for name in ("tot-dfs", "tot-bfs", "best-first", "mcts") for size in sizes]
+    scored = [f"{each},scorer={scorers['process']}" for each in searches if "dfs" in each or "best" in each]
+    chosen = [
+        cheapest(
+            "adaptive", [f"adaptive:{heat},confidence={c}" for c in (0.7, 0.8, 0.9, 0.95)], vote.accuracy
+        ),
+        f"weighted:{heat}",
+        learned,
+        cheapest("search-rules", searches, ours.accuracy),
+        cheapest("search-learned", scored + [f"beam:{size}" for size in sizes], ours.accuracy),
+        cheapest("retry", [f"retry:attempts={n},temperature=0.6" for n in (2, 3, 4, 5, 6)], ours.accuracy),
+        "guided:steps=12",
+    ]
+    tersely.eval(run, limit=1000, out=out / "aot-o3")
+    return tersely.eval(
+        cot, strategy=[str(vote.strategy), "single", *chosen], limit=1000, out=out / "cot-sft"
+    )
+
+
+if __name__ == "__main__":
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("model", help="smollm2, or the folder of a finished quickstart")
+    arguments.add_argument("--out", type=Path, default=Path("runs/strategies"))
+    options = arguments.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    small = options.model != "smollm2"
+    print(show.summary(quickstart(options.out, Path(options.model)) if small else smollm2(options.out)))
