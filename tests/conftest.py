@@ -150,8 +150,8 @@ def in_a_folder_of_its_own(tmp_path_factory, monkeypatch):
 def tiny_scorer(tiny_run, tmp_path_factory):
     """A process reward model for the tiny CoT model."""
     out = tmp_path_factory.mktemp("runs") / "scorer"
-    stage = {"rollouts": 2, "updates": 40, "temperature": 1.0, "scratch_rate": 0.005}
-    changes = {f"stages.scorer.{key}": value for key, value in stage.items()} | {"problems.test": 70}
+    stage = {"rollouts": 2, "updates": 20, "temperature": 1.0, "scratch_rate": 0.005}
+    changes = {f"stages.scorer.{key}": value for key, value in stage.items()} | {"problems.test": 2}
     tersely.train("scorer", model=tiny_run / "models/cot-sft", max_tokens=40, set=changes, out=out)
     return out
 

@@ -8,8 +8,9 @@ import pytest
 
 import tersely
 from tersely.data.runs import Run
+from tersely.strategies import STRATEGIES
 from tersely.tasks import TASKS
-from tersely.training.recipe import DpoStage, Recipe, RlStage, SftStage, StarStage
+from tersely.training.recipe import DpoStage, Recipe, RlStage, ScorerStage, SftStage, StarStage
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,7 +20,9 @@ def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened, tm
     schemas = runpy.run_path(str(ROOT / "docs/schemas/generate.py"))["SCHEMAS"]
     config = Run(tiny_run).config()
     tersely.audit(tiny_run, out=tmp_path)
+    tersely.eval(tiny_run, limit=2, out="eval")
     stored = {
+        "call": map(json.loads, Path("eval/calls.jsonl").read_text().strip().splitlines()),
         "audit": [json.loads((tmp_path / "audit.json").read_text())],
         "summary": [json.loads((tiny_run / "summary.json").read_text())],
         "sample": map(json.loads, (tiny_run / "samples/aot-o3.jsonl").read_text().splitlines()),
@@ -37,7 +40,8 @@ def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened, tm
 @pytest.mark.parametrize(
     ("page", "configs"),
     [
-        ("recipes", [Recipe, SftStage, RlStage, StarStage, DpoStage]),
+        ("recipes", [Recipe, SftStage, RlStage, StarStage, DpoStage, ScorerStage]),
+        ("strategies", STRATEGIES.values()),
         ("tasks", [kind for kind, _ in TASKS.values()]),
     ],
 )

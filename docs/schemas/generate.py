@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tersely.analysis.findings import Audit
 from tersely.models.base import Card
+from tersely.models.ledger import Call
 from tersely.records import Metrics, Preflight, Sample, Summary
 from tersely.training.recipe import Recipe
 
@@ -16,6 +17,7 @@ RECORDS = {
     "card": Card,
     "preflight": Preflight,
     "audit": Audit,
+    "call": Call,
 }
 SCHEMAS = {name: record.model_json_schema() for name, record in RECORDS.items()}
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tersely.errors import InputError
+from tersely.errors import InputError, Stopped
 
 if TYPE_CHECKING:
     from tersely.api.assess import assess
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Stopped",
     "assess",
     "audit",
     "eval",

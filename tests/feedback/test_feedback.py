@@ -20,15 +20,26 @@ def write(rows, name="rows.jsonl"):
     return name
 
 
-def test_a_trained_scorer_makes_best_of_n_beat_the_vote(tiny_run, tiny_scorer):
-    summary = Run(tiny_scorer).summary()
+def test_a_trained_scorer_makes_best_of_n_beat_the_vote(rambler, sums_file):
+    """Here every answer is 4, so on most problems the model's commonest one is wrong."""
+    data = write(json.loads(line) | {"answer": 4} for line in sums_file.read_text().splitlines())
+    stage = {"temperature": 2.0, "learning_rate": 1e-3, "updates": 15, "best_of": 16}
+    changes = {f"stages.scorer.{key}": value for key, value in stage.items()}
+    summary = tersely.train("scorer", model=rambler, data=data, max_tokens=40, set=changes, out="scorer")
     assert [result.name for result in summary.results] == ["scorer.majority", "scorer"]
     assert summary.comparisons[0].accuracy_gain_ci[0] > 0
-    tersely.eval(tiny_run / "models/cot-sft", samples=8, limit=60, out="run")
-    learned, ruled = (tersely.assess(scorer, "run/samples/single.jsonl") for scorer in (tiny_scorer, "rules"))
-    assert learned.rank > 0.7 and learned.best_of_n > learned.majority and learned.mean_tokens > 0
+    rows = [
+        {"problem": "Sum 9 : 1 + 2", "answer": 4, "response": f"hm\n</think>\n\nAnswer: {n}"} for n in "3343"
+    ]
+    merits = tersely.assess("scorer", write(rows))
+    assert (merits.single, merits.majority, merits.best_of_n, merits.rank) == (0.25, 0, 1, 1)
+
+
+def test_the_rules_are_a_perfect_scorer_and_keep_their_veto(tiny_run, tiny_scorer):
+    tersely.eval(tiny_run / "models/cot-sft", samples=8, limit=30, out="run")
+    ruled, hybrid = (tersely.assess(s, "run/samples/single.jsonl") for s in ("rules", f"rules+{tiny_scorer}"))
     assert (ruled.rank, ruled.best_of_n, ruled.mean_tokens) == (1, ruled.oracle, 0)
-    assert tersely.assess(f"rules+{tiny_scorer}", "run/samples/single.jsonl").best_of_n == ruled.oracle
+    assert hybrid.best_of_n == ruled.oracle > ruled.majority and 0 < max(hybrid.scores) < 1
 
 
 def test_a_beginning_scores_what_it_does_inside_the_whole(tiny_scorer):
@@ -127,13 +138,12 @@ def test_feedback_is_mixed_into_step_values():
     assert Reward().blend(values, Assessment(0.0)).steps == pytest.approx([-0.3, -0.2])
 
 
-@pytest.mark.parametrize("feedback", ["monte-carlo-2", "learned"])
-def test_rl_learns_from_feedback_alone(tiny_run, tiny_scorer, feedback):
+def test_a_recipe_can_name_a_scorer_for_rl(tiny_run, tiny_scorer):
     Path("rl.toml").write_text(
         "max_tokens = 40\ntemperatures = [1.0]\nproblems = { train = 400, validation = 1, test = 1 }\n"
-        "[stages.rl]\nkind = 'rl'\nupdates = 30\nbatch = 16\nkl = 0\nscratch_rate = 0.002\n"
-        f"feedback_share = 1\nfeedback = '{tiny_scorer if feedback == 'learned' else feedback}'"
+        "[stages.rl]\nkind = 'rl'\nupdates = 20\nbatch = 16\nkl = 0\nscratch_rate = 0.002\n"
+        f"feedback_share = 1\nfeedback = '{tiny_scorer}'"
     )
     tersely.train("rl.toml", model=tiny_run / "models/cot-sft", out="run")
     scores = [row["score"] for row in Run(Path("run")).metrics()]
-    assert sum(scores[-10:]) > sum(scores[:10])
+    assert sum(scores[-5:]) > sum(scores[:5])

@@ -62,6 +62,17 @@ def test_each_algorithm_raises_the_score(course, algorithm):
     assert improvement(course, stage, RlLearner) > 0.15
 
 
+def test_monte_carlo_values_alone_raise_the_score(course):
+    stage = RlStage(
+        **SAMPLING,
+        kind="rl",
+        kl=0,
+        feedback="monte-carlo-1",
+        feedback_share=1,
+    )
+    assert improvement(course, stage, RlLearner) > 0.1
+
+
 def test_star_dpo_and_lora_raise_the_score(course, tiny_run):
     def fresh():
         return replace(course, model=LocalModel.load(tiny_run / "models/aot-sft", trainable=True))
