@@ -6,19 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
+from problem_files import problem_file
 
 import tersely
-from tersely.analysis.metrics import summarise
-from tersely.data.rows import Row
 from tersely.data.runs import Run
-from tersely.models.engine import Engine
-from tersely.models.local import LocalModel
 from tersely.records import Result
-from tersely.strategies import Single
-from tersely.strategies.running import run as run_one
-from tersely.tasks import draw_problems, load_task
 from tersely.training.algorithms import ALGORITHMS
-from tersely.waiting import wait_for
 
 arguments = argparse.ArgumentParser(description=__doc__)
 arguments.add_argument("run", type=Path)
@@ -31,53 +24,65 @@ sft, rl = config["stages"]["aot-sft"], config["stages"]["aot-o3"]
 longer = round(sft["updates"] * seconds["aot-o3"] / seconds["aot-sft"])
 LENGTHS = {  # each gets about as many tokens as the run's own AoT-SFT stage
     f"length-{length}": sft | {"length": length, "batch": round(sft["batch"] * 6 / length)}
-    for length in (10, 20, 37)
+    for length in (10, 30, 60)
 }
 ALONE = rl | {"coached": 0, "drills": 0, "lesson_steps": 1, "scratch_rate": 0.001}
 STAGES = LENGTHS | {name.replace("++", "-pp"): ALONE | {"algorithm": name} for name in ALGORITHMS}
+SEARCHED = sft | {"max_steps": 60, "batch": 12}
+PAPER = {  # its sizes and values; the model, the compact form and the rates stay ours
+    "paper-sft": sft | {"length": 20, "batch": 128},
+    "paper-o3": ALONE
+    | {"start": "paper-sft", "updates": 50, "batch": 32, "temperature": 1.0, "max_tokens": 720}
+    | {"alpha": 0.02, "kl": 0.1, "centre_kappa": False},
+}
 STAGES |= {
+    "kappa-0": ALONE | {"kappa": 0},
+    "alpha-0": ALONE | {"alpha": 0},
+    "summed": ALONE | {"summed": True},
+    "monte-carlo": ALONE | {"feedback": "monte-carlo-1", "feedback_share": 1},
+    "dfs": SEARCHED | {"style": "dfs"},
+    "best-first": SEARCHED | {"style": "best-first"},
     "more-sft": sft | {"start": "aot-sft", "updates": longer, "traces": 10**6},
     "lessons-only": rl | {"policy": 0, "kl": 0},
     "restarts": sft | {"style": "restarts", "length": 4, "spread": 2, "batch": 100, "scratch_rate": 0.003},
 }
 
 
-def vary(name: str, stage: dict[str, Any], test: int) -> Run:
-    recipe = config | {"stages": {name: {key: stage[key] for key in stage.keys() - {"start"}}}}
-    out = Run(run.path.with_name(f"{run.path.name}-{name}"))
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "control.toml")).write_text(tomli_w.dumps(recipe))
-        tersely.train(path, model=run.model_path(stage["start"]), set={"problems.test": test}, out=out.path)
-    return out
+def folder(name: str) -> Path:
+    return run.path.with_name(f"{run.path.name}-{name}")
 
 
-def validate(name: str, folder: Path) -> Result:
-    model = LocalModel.load(folder)
-    task = load_task(model.card.task)
-    rows = [Row(task, p) for p in draw_problems(task, "validation", config["problems"]["validation"])]
-    return summarise(
-        f"{name} (validation)",
-        wait_for(run_one(Single(), Engine(model), rows, model.card.decoding(), config["seed"])).samples,
-    )
+def vary(name: str, stages: dict[str, dict[str, Any]], changes: dict[str, Any]) -> Result:
+    """The first stage goes on from one of the run's models."""
+    (first, stage), *_ = stages.items()
+    recipe = config | {"stages": stages | {first: {key: stage[key] for key in stage.keys() - {"start"}}}}
+    with tempfile.TemporaryDirectory() as temporary:
+        (path := Path(temporary, "control.toml")).write_text(tomli_w.dumps(recipe))
+        return tersely.train(
+            path, model=run.model_path(stage["start"]), set=changes, out=folder(name)
+        ).results[-1]
+
+
+def validate(name: str, model: Path) -> Result:
+    data = problem_file(folder("validation.jsonl"), run.summary().task, None, "validation", 500)
+    return tersely.eval(model, data=data, out=folder(f"{name}-validation")).results[0]
 
 
 def measure(name: str) -> Result:
-    test = config["problems"]["test"]
-    if name == "retry":  # as many tries as fit in the limit that the other models have
-        strategy = f"retry:attempts={config['max_tokens'] // 42},temperature=0.6"
-        return tersely.eval(run.model_path("cot-sft"), strategy=strategy, limit=test).results[0]
+    if name == "retry":  # the budget is the limit that the other models have
+        cot, test = run.model_path("cot-sft"), config["problems"]["test"]
+        strategy = f"retry:attempts=100,temperature=0.6,budget={config['max_tokens']}"
+        return tersely.eval(cot, strategy=strategy, limit=test, out=folder(name)).results[0]
     if name == "length-5":
         return validate(name, run.model_path("aot-sft"))
     if name in LENGTHS:  # a length is chosen on validation, so these leave the test problems alone
-        return validate(name, vary(name, STAGES[name], 1).model_path(name))
-    return vary(name, STAGES[name], test).summary().results[0]
+        vary(name, {name: STAGES[name]}, {"problems.test": 1, "problems.validation": 100})
+        return validate(name, folder(name))
+    if name == "paper":
+        return vary(name, PAPER, {"temperatures": [0], "problems.validation": 1})
+    return vary(name, {name: STAGES[name]}, {})
 
 
-for control in options.controls or ["retry", "length-5", *STAGES]:
+for control in options.controls or ["retry", "paper", "length-5", *STAGES]:
     result = measure(control)
-    low, high = result.accuracy_ci
-    print(
-        f"{result.name}: {result.accuracy:.1%} ({low:.1%} to {high:.1%}) in {result.mean_steps:.1f} steps, "
-        f"{result.mean_steps_solved or 0:.1f} if solved, {result.first_try:.1%} at the first try",
-        flush=True,
-    )
+    print(f"{control}: {result.accuracy:.1%} in {result.mean_steps:.1f} steps", flush=True)

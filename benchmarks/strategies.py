@@ -3,16 +3,15 @@
 import argparse
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+from problem_files import problem_file
 
 import tersely
 from tersely.cli import show
 from tersely.data.runs import Run
-from tersely.data.tables import write_records
 from tersely.records import Result, Summary
-from tersely.tasks import Split, load_task
-from tersely.training.problems import split_problems
-from tersely.training.recipe import Problems
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-{}M-Instruct"
 CONCISE = "math:instruction=Be concise."
@@ -20,15 +19,6 @@ SCORERS = {  # they sample about as many tokens
     "outcome": {"updates": 200, "batch": 48, "rollouts": 0},
     "process": {"updates": 80, "batch": 32, "rollouts": 2},
 }
-
-
-def problem_file(path: Path, spec: str, data: Path | None, split: Split, count: int) -> Path:
-    if not path.exists():
-        task = load_task(spec)
-        sizes = Problems.model_validate({"train": 1, "validation": 1, "test": 1, split: count})
-        problems = split_problems(task, data and str(data), sizes, {})[split]
-        write_records(path, [{"problem": task.write_problem(p), "answer": task.gold(p)} for p in problems])
-    return path
 
 
 def smollm2(out: Path) -> Summary:
@@ -70,11 +60,8 @@ def quickstart(out: Path, run: Path) -> Summary:
     def most_accurate(results: list[Result]) -> Result:
         return max(results, key=lambda result: result.accuracy)
 
-    def cheapest(name: str, specs: list[str], accuracy: float) -> str:
-        results = tune(name, specs)
-        enough = [result for result in results if result.accuracy >= accuracy - 0.01] or [
-            most_accurate(results)
-        ]
+    def cheapest(results: list[Result], accuracy: float) -> str:
+        enough = [r for r in results if r.accuracy >= accuracy - 0.01] or [most_accurate(results)]
         return str(min(enough, key=lambda result: result.mean_total_tokens or 0).strategy)
 
     (ours,) = tune("aot-o3", ["single"], run)
@@ -88,15 +75,24 @@ def quickstart(out: Path, run: Path) -> Summary:
     ]
     searches = [f"{name}:{size}" for name in ("tot-dfs", "tot-bfs", "best-first", "mcts") for size in sizes]
     scored = [f"{each},scorer={scorers['process']}" for each in searches if "dfs" in each or "best" in each]
+    stops = [
+        f"adaptive:temperature={t},confidence={c},samples={n}"
+        for t in (0.25, 0.5)
+        for c in (0.8, 0.9)
+        for n in (6, 8, 12, 16)
+    ]
+    retries = [f"retry:attempts={n},temperature=0.6" for n in (2, 3, 4, 5, 6)]
     chosen = [
-        cheapest(
-            "adaptive", [f"adaptive:{heat},confidence={c}" for c in (0.7, 0.8, 0.9, 0.95)], vote.accuracy
-        ),
+        cheapest(tune("stops", stops), vote.accuracy),
         f"weighted:{heat}",
         learned,
-        cheapest("search-rules", searches, ours.accuracy),
-        cheapest("search-learned", scored + [f"beam:{size}" for size in sizes], ours.accuracy),
-        cheapest("retry", [f"retry:attempts={n},temperature=0.6" for n in (2, 3, 4, 5, 6)], ours.accuracy),
+        cheapest(tune("search-rules", searches), ours.accuracy),
+        cheapest(tune("search-learned", scored + [f"beam:{size}" for size in sizes]), ours.accuracy),
+        cheapest(
+            tune("beam", [f"beam:proposals=2,width={w},temperature=0.5" for w in (1, 2, 3, 4)]), ours.accuracy
+        ),
+        cheapest(tune("retry", retries), ours.accuracy),
+        cheapest(tune("retry-learned", [f"{r},scorer={scorers['outcome']}" for r in retries]), ours.accuracy),
         "guided:steps=12",
     ]
     tersely.eval(run, limit=1000, out=out / "aot-o3")
@@ -105,11 +101,25 @@ def quickstart(out: Path, run: Path) -> Summary:
     )
 
 
+def shortened(out: Path, run: Path) -> Summary:
+    """Voting alone, on the held-out problems of the run in docs/shorten.md."""
+    data = problem_file(out / "easy-test.jsonl", "math", Path(Run(run).config()["data"]), "test", 200)
+    strategies = [
+        "self-consistency:temperature=0.7",
+        "single",
+        "adaptive:temperature=0.7",
+        "weighted:temperature=0.7",
+    ]
+    return tersely.eval(run, data=data, strategy=strategies, out=out / "shortened")
+
+
+PARTS: dict[str, Callable[..., Summary]] = {part.__name__: part for part in (smollm2, quickstart, shortened)}
+
 if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("model", help="smollm2, or the folder of a finished quickstart")
+    arguments.add_argument("part", choices=PARTS)
+    arguments.add_argument("run", type=Path, nargs="?", help="for the last two, the finished training run")
     arguments.add_argument("--out", type=Path, default=Path("runs/strategies"))
     options = arguments.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    small = options.model != "smollm2"
-    print(show.summary(quickstart(options.out, Path(options.model)) if small else smollm2(options.out)))
+    print(show.summary(PARTS[options.part](options.out, *filter(None, [options.run]))))

@@ -105,7 +105,9 @@ def _total_tokens(groups: Sequence[Sequence[Sample]]) -> np.ndarray | None:
     return _means(groups, lambda s: (s.tokens or 0) + (s.prompt_tokens or 0)) if counted else None
 
 
-def _cut(new: np.ndarray | None, old: np.ndarray | None) -> tuple[float | None, tuple[float, float] | None]:
+def relative_cut(
+    new: np.ndarray | None, old: np.ndarray | None
+) -> tuple[float | None, tuple[float, float] | None]:
     """The share by which the mean falls, with an interval by the delta method."""
     if new is None or old is None or not old.any():
         return None, None
@@ -171,9 +173,9 @@ def compare(
         return None
     new, old = [ours[key] for key in shared], [theirs[key] for key in shared]
     gains = _means(new, _correct) - _means(old, _correct)
-    cut, cut_interval = _cut(_means(new, lambda s: s.steps), _means(old, lambda s: s.steps))
-    token_cut, token_interval = _cut(_tokens(new), _tokens(old))
-    total_cut, total_interval = _cut(_total_tokens(new), _total_tokens(old))
+    cut, cut_interval = relative_cut(_means(new, lambda s: s.steps), _means(old, lambda s: s.steps))
+    token_cut, token_interval = relative_cut(_tokens(new), _tokens(old))
+    total_cut, total_interval = relative_cut(_total_tokens(new), _total_tokens(old))
     return Comparison(
         name=name,
         baseline=baseline,
