@@ -4,6 +4,7 @@ import tersely
 from tersely.api.recipe_files import BUILT_IN, load_recipe
 from tersely.data.runs import Run
 from tersely.tasks import draw_problems
+from tersely.training.problems import gather_material
 
 
 def test_eval_solve_and_grade_agree_with_training(tiny_run):
@@ -87,3 +88,12 @@ def test_an_answer_that_needs_a_forbidden_fraction_is_wrong(tmp_path):
     (path := tmp_path / "answers.csv").write_text("problem,response\n3 3 8 8 -> 24,8/(3-8/3)\n")
     assert tersely.grade(path, task="game-of-x").counts == {"correct": 1}
     assert tersely.grade(path, task="countdown").rows[0].reason == "8 / 3 is not a whole number"
+
+
+def test_excluded_problems_are_not_trained_on(tiny_recipe, tmp_path):
+    recipe, task = load_recipe(str(tiny_recipe), {})
+    before = gather_material(recipe, task, {}).splits
+    barred = [" ".join(map(str, p.start[::-1])) + f" -> {p.goal[0]}" for p in before["train"][:50]]
+    (path := tmp_path / "barred.csv").write_text("\n".join(["problem", *barred]))
+    after = gather_material(*load_recipe(str(tiny_recipe), {"exclude": str(path)}), {}).splits
+    assert after == before | {"train": before["train"][50:]}

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from tersely.models import sampler
 from tersely.models.base import Request, locate
 from tersely.models.cpu.decoder import CpuDecoder
 from tersely.models.engine import Engine
@@ -16,8 +17,10 @@ def model(rambler):
     return LocalModel.load(locate(rambler))
 
 
-def test_calls_that_come_and_go_match_plain_sampling(model):
+@pytest.mark.parametrize("kernels", [True, False])
+def test_calls_that_come_and_go_match_plain_sampling(model, kernels, monkeypatch):
     """They mix temperatures, and begin alike for various lengths, so most are read from the prefix cache."""
+    monkeypatch.setattr(sampler, "runs_natively", lambda network: kernels)
     rng, engine = random.Random(0), Engine(model)
     requests = [
         Request(

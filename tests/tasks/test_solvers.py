@@ -5,8 +5,10 @@ from fractions import Fraction
 
 import pytest
 
+import tersely
 from tersely import InputError
 from tersely.records import Problem
+from tersely.steps.verdicts import judge
 from tersely.tasks import draw_problems, load_task
 
 SPECS = [
@@ -118,3 +120,23 @@ def test_a_users_word_list(tmp_path):
     assert load_task(task.spec).distance("aab", "bbb") == 2
     with pytest.raises(InputError, match="cannot read the word list"):
         load_task(f"word-ladder:words={tmp_path / 'none.txt'}")
+
+
+def test_unseen_targets_are_never_trained_on():
+    task = load_task("countdown:numbers=3,target_high=14,unseen=11 13")
+    assert load_task(task.spec) == task and load_task("countdown:unseen=24").unseen == "24"
+    for split in ("train", "validation"):
+        assert {problem.goal[0] for problem in draw_problems(task, split, 100)} == {10, 12, 14}
+
+
+@pytest.mark.parametrize("form", ["compact", "paper"])
+def test_ladders_in_whole_words_replay(form):
+    task = "word-ladder:whole_words=true"
+    assert {sample.status for sample in tersely.traces(task, count=20, form=form, length=8)} == {"correct"}
+    problem = load_task(task).read_problem("cold -> card")
+    for steps, status in (
+        ("to cord\nto card", "correct"),
+        ("to card", "wrong"),
+        ("to cxld\nto card", "wrong"),
+    ):
+        assert judge(load_task(task), problem, steps).status == status

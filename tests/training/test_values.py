@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from tersely.records import Trace, Verdict
+from tersely.records import Rollout, Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import load_task
 from tersely.training.algorithms import leave_one_out
 from tersely.training.rl import spread_over_tokens
-from tersely.training.values import Reward, Values
+from tersely.training.values import Episode, Reward, Values
 
 
 def verdict(steps, path, stray=0):
@@ -66,3 +66,9 @@ def test_tokens_take_their_steps_advantage():
     text = "2 + 1 = 3 | 3\nhm\n3 * 3 = 9\n"
     trace = replay(task, task.read_problem("1 2 3 -> 9"), text)
     assert spread_over_tokens(Values(0, [5, 7], -1), trace, text, [0, 0, 1, 2, 2, 3]) == [5, 5, -1, 7, 7, 7]
+
+
+def test_summed_values_pay_for_padding():
+    group = [Episode(None, Rollout([], [0], [], "", "stop"), verdict(steps, range(4))) for steps in (4, 8)]
+    mean, summed = (Reward(summed=s).group_values(load_task("game-of-x"), group, 99) for s in (False, True))
+    assert [each.score for each in mean + summed] == pytest.approx([0.92, 0.84, 3.68, 6.72])

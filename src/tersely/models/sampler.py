@@ -100,6 +100,8 @@ class Batch:
         rows, decoder = self.rows, self.decoder
         if dropped := [place for place, row in enumerate(rows) if row.response.dropped]:
             return self._remove(dropped)
+        if self.waiting and self.waiting[0].response.dropped:
+            return [self.waiting.popleft().response]
         if self.waiting and len(rows) <= REFILL_AT * self.size * decoder.refills:
             first = len(rows)
             rows += [self.waiting.popleft() for _ in range(min(self.size - first, len(self.waiting)))]

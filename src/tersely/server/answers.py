@@ -79,7 +79,7 @@ class Answer:
     async def _solve(self, index: int) -> None:
         job = self.jobs[index]
         reply = await self.service.strategy.answer(job)
-        self._emit(index, reply.text[len(job.heard) :], last=True)
+        self._emit(index, reply.text[len(job.heard) :] if reply.text.startswith(job.heard) else "", last=True)
         ending = "stop" if self.fields[index].stopped else reply.ending
         self.deltas.put_nowait({"index": index, "delta": {}, "finish_reason": ending})
 

@@ -95,10 +95,11 @@ async def _whole(answer: Answer) -> dict[str, Any]:
     async with aclosing(answer.choices()) as deltas:
         async for each in deltas:
             if each:
-                choices[each["index"]]["message"] |= each[
-                    "delta"
-                ]  # unstreamed, each field comes in one piece
-                choices[each["index"]]["finish_reason"] = each["finish_reason"]
+                choice = choices[each["index"]]
+                choice["message"] |= {
+                    k: choice["message"].get(k, "") + text for k, text in each["delta"].items()
+                }
+                choice["finish_reason"] = each["finish_reason"]
     return {"object": "chat.completion", "choices": choices, "usage": answer.usage}
 
 
