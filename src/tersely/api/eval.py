@@ -1,6 +1,7 @@
 """`tersely eval`."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def eval(
     within("samples", samples, 4_096)
     within("limit", limit, 10**6)
     within("max_spend", max_spend, 10**15)
-    specs = {_name(spec): spec for spec in ([strategy] if isinstance(strategy, str) else strategy)}
+    specs = _by_name([strategy] if isinstance(strategy, str) else strategy)
     strategies = {name: load_strategy(spec, budget) for name, spec in specs.items()}
     if not strategies:
         raise InputError("name at least one strategy")
@@ -146,9 +147,18 @@ def _content(row: Row) -> list[str]:
     return [row.task.spec, row.task.write_problem(row.problem), *filter(None, [row.task.gold(row.problem)])]
 
 
+def _by_name(specs: Sequence[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for spec in dict.fromkeys(specs):
+        named[_name(spec) + f"-{digest(spec)[:6]}" * (_name(spec) in named)] = spec
+    return named
+
+
 def _name(spec: str) -> str:
-    """The spec, made safe as a file name."""
-    name = "".join(c if c.isalnum() or c == "." else "-" for c in spec)
+    """The spec, without the folders above a scorer, and made safe as a file name."""
+    name = "".join(
+        c if c.isalnum() or c == "." else "-" for c in re.sub(r"(?<=scorer=)[^,]*/(?=[^,])", "", spec)
+    )
     return name if len(name.encode()) <= LONGEST_NAME else f"{name[: LONGEST_NAME // 4]}-{digest(spec)[:6]}"
 
 

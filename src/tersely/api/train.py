@@ -13,6 +13,7 @@ from tersely.models.base import require_torch
 from tersely.pages.report import conclude
 from tersely.progress import note
 from tersely.records import Summary
+from tersely.training.heap import recycling
 from tersely.training.problems import gather_material
 from tersely.training.recipe import Recipe
 
@@ -46,7 +47,8 @@ def train(
     overrides |= {key: value for key, value in shortcuts.items() if value is not None}
     plan, rules = load_recipe(str(recipe), overrides)
     require_torch()
-    material = gather_material(plan, rules, fields or {})
+    with recycling():
+        material = gather_material(plan, rules, fields or {})
     fingerprint = {"fingerprint": digest(material.content(rules))}
     settings = plan.model_dump(exclude_none=True) | fingerprint
     run = Run(

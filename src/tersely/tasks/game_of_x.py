@@ -259,14 +259,13 @@ def _moves(state: Numbers, rules: Rules) -> tuple[Move[Numbers], ...]:
 
 
 @lru_cache(maxsize=2**15)
-def _halves(numbers: Numbers) -> set[tuple[Numbers, Numbers]]:
+def _halves(numbers: Numbers) -> tuple[tuple[Numbers, Numbers], ...]:
     """Every way to share the numbers between a last operation's two sides, the smaller side first."""
-    places = range(len(numbers))
-    return {
-        (tuple(numbers[i] for i in chosen), tuple(numbers[i] for i in places if i not in chosen))
-        for size in range(1, len(numbers) // 2 + 1)
-        for chosen in itertools.combinations(places, size)
-    }
+    halves: list[tuple[Numbers, Numbers]] = []
+    for size in range(1, len(numbers) // 2 + 1):
+        rests = reversed(list(itertools.combinations(numbers, len(numbers) - size)))  # each is the complement
+        halves += zip(itertools.combinations(numbers, size), rests, strict=True)
+    return tuple({(few, many) for few, many in halves if len(few) < len(many) or few <= many})
 
 
 @lru_cache(maxsize=2**14)
@@ -274,13 +273,19 @@ def _values(numbers: Numbers, rules: Rules) -> frozenset[Number]:
     """Everything that all of the numbers can make together."""
     if len(numbers) == 1:
         return frozenset(numbers)
-    return frozenset(
-        result
-        for few, many in _halves(numbers)
-        for a in _values(few, rules)
-        for b in _values(many, rules)
-        for *_, result in _pair(a, b, rules)
-    )
+    made: list[Number] = []
+    for few, many in _halves(numbers):
+        others = _values(many, rules)
+        for a in _values(few, rules):
+            for b in others:
+                made += _results(a, b, rules) if a < b else _results(b, a, rules)
+    return frozenset(made)
+
+
+@lru_cache(maxsize=2**17)
+def _results(a: Number, b: Number, rules: Rules) -> tuple[Number, ...]:
+    """Plain tuples are small, and cost the garbage collector nothing, so many more of these can be kept."""
+    return tuple([each[3] for each in _pair(a, b, rules)])
 
 
 @lru_cache(maxsize=2**18)
