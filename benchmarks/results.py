@@ -15,7 +15,7 @@ from figures import draw
 from tersely.analysis.metrics import compare, relative_cut, summarise
 from tersely.data.runs import Run
 from tersely.pages.tables import share
-from tersely.records import Comparison, Result, Sample
+from tersely.records import Comparison, Merits, Result, Sample
 from tersely.tasks import load_task
 from tersely.training.algorithms import ALGORITHMS
 
@@ -221,6 +221,8 @@ def family(result: Result) -> str:
     name, _, settings = str(result.strategy).partition(":")
     if result.guided:
         return f"{name} (guided)"
+    if name == "adaptive" and "confidence=0.8" in settings:
+        return "adaptive, confidence 0.8"
     if "scorer=" in settings:
         return f"{name}, learned scorer"
     return name + ", rules" * (name in ("retry", "tot-dfs", "tot-bfs", "best-first", "mcts"))
@@ -250,6 +252,15 @@ def strategies() -> Rows:
                 f"{r.mean_total_tokens:.0f}",
                 f"{r.mean_tokens:.0f}",
             )
+
+
+@table
+def scorers() -> Rows:
+    yield "Scorer", "Responses of", "Vote", "Best-of-N", "Rank", "First wrong step, F1"
+    for path in sorted((RUNS / "strategies/merits").glob("*.json")):
+        merits = Merits.model_validate_json(path.read_text())
+        shares = merits.majority, merits.best_of_n, merits.rank, merits.f1
+        yield *reversed(path.stem.split("--")), *("" if each is None else f"{each:.1%}" for each in shares)
 
 
 def markdown(marker: re.Match[str]) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -113,3 +115,10 @@ class Handler(BaseHTTPRequestHandler):
                 time.sleep(self.server.pause)
             return self.wfile.write(b"data: [DONE]\n\n")
         return self.server.hung_up.set()
+
+
+def start(*args, **options):
+    """The command, made to heed Ctrl-C even where the tests were started ignoring it."""
+    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{heed}; from tersely.cli import main; main()", *map(str, args)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)

@@ -11,7 +11,10 @@ def test_eval_solve_and_grade_agree_with_training(tiny_run):
     trained, samples = Run(tiny_run).summary().results[-1], Run(tiny_run).samples("aot-o3")
     for options in ({"limit": 40}, {"data": tiny_run / "samples/aot-o3.jsonl", "task": "game-of-x"}):
         (result,) = tersely.eval(tiny_run, **options).results
-        assert result.model_copy(update={"name": "aot-o3"}) == trained
+        assert (
+            result.model_copy(update={"name": "aot-o3", "strategy": None, "seconds_per_solved": None})
+            == trained
+        )
     grades = tersely.grade(tiny_run / "samples/aot-o3.jsonl")
     assert (grades.accuracy, grades.mean_steps) == (trained.accuracy, trained.mean_steps)
     solved = next(sample for sample in samples if sample.status == "correct")
@@ -68,7 +71,7 @@ def test_training_on_a_file_of_another_tasks_problems(tiny_recipe, tmp_path, tas
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_recipes_are_valid(name):
-    recipe, task = load_recipe(name, {"model": "a/model"} if name == "shorten" else {})
+    recipe, task = load_recipe(name, {"model": "a/model"} if name in ("shorten", "scorer") else {})
     assert "aot-o3" in recipe.stages
     if name.startswith("paper"):
         assert recipe.stages["aot-o3"].kl == 0.1 and (task.name in name or task.name == "game-of-x")

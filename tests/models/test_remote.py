@@ -2,14 +2,12 @@ import asyncio
 import itertools
 import json
 import signal
-import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from mocks import Status, lead, script
+from mocks import Status, lead, script, start
 
 import tersely
 from tersely.data.runs import Run
@@ -174,12 +172,12 @@ def test_a_stopped_evaluation_keeps_what_had_arrived(mock, questions, how):
 
     server, journal = mock(answer), Path("run/calls.jsonl")
     command = ["eval", server.url, "--data", questions, "--concurrency", "1", "--out", "run"]
-    with subprocess.Popen([sys.executable, "-m", "tersely", *command], stderr=subprocess.PIPE) as process:
+    with start(*command) as process:
         assert stuck.wait(60)
         while journal.read_text().count("\n") < 4:
             time.sleep(0.01)
         process.send_signal(how)
-        assert b"Traceback" not in process.communicate(timeout=30)[1]
+        assert "Traceback" not in process.communicate(timeout=30)[1]
     release.set()
     journal.write_text(journal.read_text() + '\n{"key": "half a li')
     assert tersely.eval(server.url, data=questions, out="run").results[0].problems == 6

@@ -2,8 +2,6 @@ import os
 import random
 import re
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 import httpx2
 import openai
 import pytest
-from mocks import Status, script
+from mocks import Status, script, start
 
 import tersely
 from tersely.server.fields import Fields
@@ -19,9 +17,8 @@ from tersely.server.fields import Fields
 
 @contextmanager
 def serving(*args, key=None):
-    command = [sys.executable, "-m", "tersely", "serve", *map(str, args), "--port", "0"]
     environment = os.environ | {"TERSELY_SERVE_KEY": key or ""}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+    with start("serve", *args, "--port", 0, env=environment) as process:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+/v1", process.stderr.readline())[0]
             with openai.OpenAI(base_url=url, api_key=key or "none", max_retries=0) as client:
