@@ -16,6 +16,7 @@ import uvicorn
 from fastapi import FastAPI
 
 import tersely
+from tersely.api.serve import listen
 
 CASES = [
     ("single", 640, 16),
@@ -46,7 +47,7 @@ if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--latency", type=float, default=0.5, help="seconds")
     latency = arguments.parse_args().latency
-    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as folder:
+    with listen("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as folder:
         multiprocessing.Process(target=serve, args=(listener, latency), daemon=True).start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         tersely.solve(url, "Is it up?")

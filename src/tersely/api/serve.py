@@ -46,7 +46,7 @@ def serve(
     if not (key or is_loopback(host)):
         raise InputError(f"others could reach {host}, so it needs a key; set {KEY}, or leave --host out")
     chosen = load_strategy(strategy, budget)
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         source = ModelSource(model, task, trust_remote_code, Server(served_model, key_env, concurrency))
         rules, decoding = (
             source.task or load_task(DEFAULT_TASK),
@@ -78,10 +78,15 @@ def serve(
             wait_for(run())
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except (OSError, OverflowError) as error:
         raise InputError(
             f"cannot listen on {host} port {port} ({error}); choose another --port or --host"
         ) from None
+    # asyncio sets this only on sockets of its own. Without it, each reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
