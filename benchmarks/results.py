@@ -126,7 +126,7 @@ def cuts() -> Rows:
 @table
 def unmet() -> Rows:
     yield "Recipe", "Test problems in no training trace", "Accuracy on them"
-    for run in ("n-puzzle", "word-ladder"):
+    for run in (name for name in PUZZLES if (RUNS / name / "unmet.json").exists()):
         ids = set(json.loads((RUNS / run / "unmet.json").read_text()))
         result = summarise("", [sample for sample in samples(run) if sample.id in ids])
         yield f"`{run}`", f"{result.problems} of {last(run).problems:,}", accuracy(result)
