@@ -93,7 +93,7 @@ def puzzles() -> Rows:
         "Problems",
         "Accuracy",
         "Steps",
-        "Steps over optimal, if solved",
+        "Steps to optimal, if solved",
         "Solved within 1.5x",
     )
     for run in PUZZLES:
@@ -150,7 +150,7 @@ def public() -> Rows:
 
 @table
 def costs() -> Rows:
-    yield "Recipe", "Minutes, at most", "Supervised tokens", "Sampled tokens"
+    yield "Recipe", "Minutes", "Supervised tokens", "Sampled tokens"
     for run in (*PUZZLES, "countdown-3", "countdown-4"):
         stages = Run(RUNS / run).summary().stages
         tokens = sum(s.supervised_tokens for s in stages), sum(s.sampled_tokens for s in stages)
@@ -220,7 +220,7 @@ def family(result: Result) -> str:
     """A strategy's name, with what its scorer is."""
     name, _, settings = str(result.strategy).partition(":")
     if result.guided:
-        return f"{name} (guided)"
+        return name + " (guided)" * (name != "guided")
     if name == "adaptive" and "confidence=0.8" in settings:
         return "adaptive, confidence 0.8"
     if "scorer=" in settings:
