@@ -15,7 +15,7 @@ MARKERS = "osD"
 def draw(panels: Mapping[str, Mapping[str, Result]], unit: str, path: Path, log: bool = False) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tersely", "font.size": 9})
     figure, axes = plt.subplots(
-        1, len(panels), figsize=(10, 4.2 if log else 3), layout="constrained", sharey=True
+        1, len(panels), figsize=(10, 4.2 if log else 3), layout="constrained", sharey=True, sharex=log
     )
     styles = {
         name: at for at, name in enumerate(dict.fromkeys(name for own in panels.values() for name in own))
@@ -28,7 +28,7 @@ def draw(panels: Mapping[str, Mapping[str, Result]], unit: str, path: Path, log:
             marker, colour = MARKERS[at // len(COLOURS)], COLOURS[at % len(COLOURS)]
             handles[name] = axis.errorbar(x, y, spread, fmt=marker, color=colour)
         axis.set(title=title, xlabel=f"mean {unit}", ylim=(0, 1.03), xscale="log" if log else "linear")
-        axis.set_xlim(left=None if log else 0, right=1.2 * axis.get_xlim()[1])
+        axis.set_xlim((15, 1500) if log else (0, 1.2 * axis.get_xlim()[1]))
         axis.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
         axis.yaxis.set_major_formatter(PercentFormatter(1))
         axis.grid(alpha=0.25)

@@ -1,6 +1,6 @@
 """Measure a run's models: on validation to make choices, and on the test split once at the end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
@@ -77,7 +77,7 @@ class Examiner:
         """The last name is the final model's. The baselines' rows come first."""
         rows: dict[str, tuple[list[Sample], Result]] = {}
 
-        def measure(model: LocalModel, strategies: dict[str, Strategy], decoding: Decoding) -> None:
+        def measure(model: LocalModel, strategies: Mapping[str, Strategy], decoding: Decoding) -> None:
             backend = Ledger(Engine(model))  # the strategies share their samples
             for name, strategy in strategies.items():
                 samples = self._sample(model, "test", f"{name} test", strategy, decoding, backend)
