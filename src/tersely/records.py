@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
+
+from tersely.core.trajectory import Chat
 
 State = TypeVar("State", bound=Hashable)
 Status = Literal["correct", "wrong", "no_answer", "truncated", "error", "ungraded"]
@@ -21,6 +23,7 @@ class Problem(Generic[State]):
 
     start: State
     goal: State
+    history: Chat = ()  # the turns before the one that asks it, such as a system prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +121,12 @@ class Sample(BaseModel):
     prompt_tokens: int | None = Field(default=None, description="read: each prompt once, and scored text")
     estimated: bool = Field(default=False, description="some of the counts are estimates")
     first_correct: bool | None = Field(default=None, description="the attempt that it went on to revise")
+    history: list[dict[str, Any]] = Field(default=[], description="the chat messages before the problem")
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """Equal for samples of one problem."""
+        return self.task, self.problem, repr(self.history)
 
 
 class Decoding(BaseModel):

@@ -12,6 +12,7 @@ import numpy as np
 from tersely.data.rows import Row
 from tersely.errors import InputError
 from tersely.records import UNJUDGED, Choice, Comparison, Decoding, Problem, Result, Sample
+from tersely.steps.verdicts import grade_response
 from tersely.steps.votes import Poll
 from tersely.tasks import Task
 
@@ -21,12 +22,12 @@ KEPT_WITHIN = 0.01  # of the best accuracy
 Item = TypeVar("Item")
 
 
-def by_problem(samples: Iterable[Sample]) -> dict[tuple[str, str], list[Sample]]:
+def by_problem(samples: Iterable[Sample]) -> dict[tuple, list[Sample]]:
     """Each problem's samples. An `error` or `ungraded` row says nothing about the model, and is left out."""
     groups = defaultdict(list)
     for sample in samples:
         if sample.status not in UNJUDGED:
-            groups[sample.task, sample.problem].append(sample)
+            groups[sample.key].append(sample)
     return groups
 
 
@@ -84,7 +85,7 @@ def majority(task: Task, problem: Problem, samples: Sequence[Sample]) -> float:
 
 
 def cons_at_k(rows: Sequence[Row], samples: Sequence[Sample], ks: Collection[int]) -> dict[int, float]:
-    asked = {(row.task.spec, row.task.write_problem(row.problem)): (row.task, row.problem) for row in rows}
+    asked = {grade_response(row.task, row.problem, "").key: (row.task, row.problem) for row in rows}
     groups = by_problem(samples).items()
     shares = [[in_blocks([group], k, partial(majority, *asked[key])) for k in ks] for key, group in groups]
     return dict(zip(ks, np.mean(shares, axis=0).tolist(), strict=True))

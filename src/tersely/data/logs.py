@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from tersely.config import unknown
+from tersely.core.thinking import with_think_tags
 from tersely.data.paths import fan_out
 from tersely.data.rows import DEFAULT_TASK, NAMES, problem_and_gold, read_fields
 from tersely.data.tables import field_name, read_records
 from tersely.errors import InputError
 from tersely.records import Problem
 from tersely.tasks import Task, load_task
-from tersely.tasks.answers import with_think_tags
 
 LOG_NAMES = NAMES | {
     "response": (*NAMES["response"], "full_model_response", "llm_raw_response", "text"),

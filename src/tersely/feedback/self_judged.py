@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Sequence
 
+from tersely.core.thinking import text_after_thinking
 from tersely.feedback.base import UNSURE, Assessment, Feedback
 from tersely.models.base import Request
 from tersely.models.job import Job
 from tersely.records import Reply
 from tersely.steps.verdicts import step_ends
-from tersely.tasks.answers import text_after_thinking
 
 QUESTION = (
     "Is every step correct{}? If so, reply 'Correct'. If not, reply 'Wrong at step N', and say why briefly."

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 from pydantic import Field, model_validator
 
 from tersely.config import Config
+from tersely.core.thinking import final_text
 from tersely.data.runs import Run
 from tersely.errors import CallError, InputError, Stopped
 from tersely.records import Decoding, Problem, Reply
@@ -17,7 +18,6 @@ from tersely.steps.attempts import CHECK
 from tersely.steps.drafts import Drafter
 from tersely.steps.forms import Form, describe
 from tersely.tasks import Puzzle, Task
-from tersely.tasks.answers import final_text
 
 CARD_FILE = "tersely.json"
 HEAD_FILE = "head.safetensors"  # a scorer has one

@@ -13,6 +13,7 @@ from jinja2 import TemplateError
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
+from tersely.core.thinking import with_think_tags
 from tersely.errors import InputError, Overflow, quote
 from tersely.models.adapters import merge_adapters
 from tersely.models.attention import adopt, cache_shape, disown
@@ -22,7 +23,6 @@ from tersely.models.sampler import Response, sample
 from tersely.models.vllm import VllmSampler
 from tersely.models.world import World
 from tersely.records import THOUGHT, Decoding, Rollout
-from tersely.tasks.answers import with_think_tags
 
 CPU_BATCH_BYTES = 2**31
 CPU_BATCH, GPU_BATCH = 128, 1024  # rows at most

@@ -1,6 +1,6 @@
 """The second of two attempts. It passes the first, or fails it and starts again."""
 
-from tersely.tasks.answers import final_text
+from tersely.core.thinking import final_text
 
 PASSED, FAILED = "Check: passed", "Check: failed"
 CHECK = (

@@ -3,11 +3,12 @@
 import re
 from functools import lru_cache
 
+from tersely.core.thinking import final_text, still_thinking, thinking_end
 from tersely.errors import GraderError, RuleError, SolverLimit
 from tersely.records import THOUGHT, Problem, Sample, Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import Move, Puzzle, Question, Task
-from tersely.tasks.answers import final_text, marked_answers, still_thinking, thinking_end
+from tersely.tasks.answers import marked_answers
 
 CUT_OFF = {"length", "max_tokens", "max_output_tokens", "truncated"}
 
@@ -141,6 +142,7 @@ def grade_response(
         sample=sample,
         task=task.spec,
         problem=task.write_problem(problem),
+        history=[turn.message() for turn in problem.history],
         answer=answer or task.gold(problem),
         response=response,
         finish_reason=finish_reason,

@@ -4,11 +4,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from tersely.core.thinking import still_thinking
 from tersely.models.base import MAX_TOKENS, Need, Request
 from tersely.models.job import Job
 from tersely.records import Reply
 from tersely.strategies.base import Strategy
-from tersely.tasks.answers import still_thinking
 
 
 class Forcing(Strategy):

@@ -2,12 +2,12 @@
 
 from pydantic import Field
 
+from tersely.core.thinking import thinking_end
 from tersely.models.base import MAX_TOKENS
 from tersely.models.job import Job
 from tersely.records import Reply
 from tersely.steps.votes import Poll
 from tersely.strategies.cap import Forcing
-from tersely.tasks.answers import thinking_end
 
 
 class EarlyExit(Forcing):

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from tersely.core.thinking import thinking_end
 from tersely.models.job import Job
 from tersely.records import Reply
 from tersely.strategies.cap import Forcing
-from tersely.tasks.answers import thinking_end
 
 
 @dataclass

@@ -12,34 +12,6 @@ LEAD_IN = re.compile(r"\b(?:answer|solution|expression|ladder|moves) (?:is|are)\
 # GSM8K's marks, not headings.
 HASHES = re.compile(r"####[ \t]*+(?=[-$\d\\])(?!\d+\. +[A-Z*])|^A:", re.MULTILINE)
 PROSE = re.compile(r"(?<=\d)[.,]?\s+(?=[^\W\d_]{2})|(?<=\d)\.\s")  # where words follow a number
-OPENERS = re.compile(r"<think(?:ing)?>|\[THINK\]|<\|begin_of_thought\|>|<\|channel\|>analysis<\|message\|>")
-CLOSERS = re.compile(r"</think(?:ing)?>|\[/THINK\]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>")
-
-
-def with_think_tags(response: str) -> str:
-    """Other models' marks around their reasoning become `<think>` and `</think>`."""
-    return CLOSERS.sub("</think>", OPENERS.sub("<think>", response))
-
-
-def still_thinking(response: str, opened: bool = False) -> bool:
-    """Whether it ends inside its reasoning. `opened` says that the prompt had the opening tag."""
-    tagged = "<think>" * opened + with_think_tags(response)
-    return tagged.rfind("<think>") > tagged.rfind("</think>")
-
-
-def thinking_end(response: str) -> int | None:
-    """Where the first closing tag begins."""
-    return closer.start() if (closer := CLOSERS.search(response)) else None
-
-
-def final_text(response: str) -> str:
-    """What follows the reasoning. The opening tag may have been in the prompt."""
-    return OPENERS.split(CLOSERS.split(response)[-1], 1)[0]
-
-
-def text_after_thinking(response: str, opened: bool) -> str:
-    """The final text, or nothing while the reasoning is still open."""
-    return "" if still_thinking(response, opened) else final_text(response)
 
 
 def marked_answers(text: str) -> list[str]:

@@ -64,13 +64,14 @@ class Question(Task):
         return problem.goal
 
     def blind(self, problem: Problem) -> Problem:
-        return Problem(problem.start, None)
+        return Problem(problem.start, None, problem.history)
 
     def ballot(self, problem: Problem, answer: str) -> str:
         return _plain(answer)
 
     def canonical(self, problem: Problem) -> str:
-        return " ".join(problem.start.casefold().split())
+        texts = [*(turn.text for turn in problem.history), problem.start]
+        return " ".join(" ".join(texts).casefold().split())
 
 
 class Exact(Question):

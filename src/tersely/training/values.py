@@ -10,11 +10,12 @@ from pydantic import Field, field_validator, model_validator
 
 from tersely import plugins
 from tersely.config import Config
+from tersely.core.thinking import final_text
 from tersely.errors import InputError
 from tersely.feedback import Assessment
 from tersely.records import UNJUDGED, Problem, Rollout, Verdict
 from tersely.tasks import Puzzle, Task
-from tersely.tasks.answers import final_text, marked_answers
+from tersely.tasks.answers import marked_answers
 from tersely.training.lengths import LENGTH_REWARDS, LengthReward, Outcome
 
 FAILURE = -1.0

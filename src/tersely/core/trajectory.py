@@ -1,0 +1,133 @@
+"""A trajectory: the turns of a chat, each with its role and its parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from tersely.core.thinking import CLOSE, OPEN, split_thinking
+
+Role = Literal["system", "user", "assistant", "tool"]
+PartKind = Literal["text", "thinking", "tool_call", "tool_result", "image"]
+FinishReason = Literal["stop", "length", "error"]
+
+# Servers' and logs' own words, in lower case. Any other, such as content_filter or abort, is an error.
+STOPPED = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete", "completed"}
+STOPPED |= {"finished", "tool_calls", "tool_call", "tool_use", "function_call", "refusal", "none", "unknown"}
+CUT_OFF = {"length", "max_tokens", "max_output_tokens", "max_new_tokens", "max_length", "model_length"}
+CUT_OFF |= {"truncated", "incomplete", "limit", "cut", "repetition", "model_context_window_exceeded"}
+
+
+def read_finish_reason(word: str | None) -> FinishReason:
+    word = (word or "").strip().lower()
+    if word in STOPPED or word.isdecimal():  # vLLM names a stop token by its id
+        return "stop"
+    return "length" if word in CUT_OFF else "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    kind: PartKind
+    text: str = ""  # of a tool call, its arguments as JSON; of an image, its address
+    name: str = ""  # of a tool
+    call_id: str = ""  # pairs a tool's result with its call
+    closed: bool = True  # false for thinking that broke off
+    summary: bool = False  # the text only sums up thinking that is hidden
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    role: Role
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of(cls, role: Role, text: str) -> Self:
+        """A turn of plain text."""
+        return cls(role, (Part("text", text),))
+
+    @classmethod
+    def parse(cls, response: str, opened: bool = False) -> Self:
+        """An assistant's turn from its tagged text. `opened` says that the prompt had the opening tag."""
+        reasoning, reply = split_thinking(response, opened)
+        thinking = () if reasoning is None else (Part("thinking", reasoning, closed=reply is not None),)
+        return cls("assistant", thinking if reply is None else (*thinking, Part("text", reply)))
+
+    def of_kind(self, *kinds: PartKind) -> list[Part]:
+        return [part for part in self.parts if part.kind in kinds]
+
+    @property
+    def text(self) -> str:
+        """What it says, apart from its thinking."""
+        return "".join(part.text for part in self.of_kind("text", "tool_result"))
+
+    @property
+    def thinking(self) -> str:
+        return "\n\n".join(part.text for part in self.of_kind("thinking"))
+
+    @property
+    def tagged(self) -> str:
+        """Its thinking between `<think>` tags, and then its text."""
+        if not (thoughts := self.of_kind("thinking")):
+            return self.text
+        if not thoughts[-1].closed:
+            return f"{OPEN}\n{self.thinking.lstrip()}"
+        return f"{OPEN}\n{self.thinking.strip()}\n{CLOSE}\n\n{self.text.lstrip()}"
+
+    def message(self) -> dict[str, Any]:
+        """The turn as chat templates and OpenAI-compatible servers take it."""
+        message: dict[str, Any] = {"role": self.role, "content": self.text}
+        if images := self.of_kind("image"):
+            shown = [{"type": "image_url", "image_url": {"url": image.text}} for image in images]
+            message["content"] = [*shown, {"type": "text", "text": self.text}]
+        if self.thinking:
+            message["reasoning_content"] = self.thinking
+        for call in self.of_kind("tool_call"):
+            function = {"name": call.name, "arguments": call.text}
+            message.setdefault("tool_calls", []).append(
+                {"id": call.call_id, "type": "function", "function": function}
+            )
+        for result in self.of_kind("tool_result")[:1]:
+            message["tool_call_id"] = result.call_id
+        return message
+
+
+Chat = tuple[Turn, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts, each None where it is unknown. Reasoning tokens are part of the completion's."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+    @classmethod
+    def from_openai(cls, usage: Mapping[str, Any]) -> Self:
+        """Servers that do not count say 0. Some leave reasoning out of the completion, as the total shows."""
+
+        def count(table: Any, *names: str) -> int:
+            values = (table.get(name) for name in names) if isinstance(table, Mapping) else ()
+            return next((int(v) for v in values if isinstance(v, int | float) and 0 < v < 10**10), 0)
+
+        read = count(usage, "prompt_tokens", "input_tokens")
+        written = count(usage, "completion_tokens", "output_tokens")
+        details = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
+        reasoning = count(details, "reasoning_tokens") or count(usage, "reasoning_tokens")
+        if read and count(usage, "total_tokens") > read + written:
+            written = count(usage, "total_tokens") - read
+        elif reasoning > written:
+            written += reasoning
+        return cls(read or None, written or None, reasoning or None)
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """A chat that ends with the turn to be graded, if it has been answered."""
+
+    turns: Chat
+    finish_reason: FinishReason = "stop"
+    usage: Usage = Usage()
+
+    @property
+    def reply(self) -> Turn | None:
+        return self.turns[-1] if self.turns and self.turns[-1].role == "assistant" else None
