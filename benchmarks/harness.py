@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from tersely.models.attention import cache_shape
-from tersely.models.base import locate
 from tersely.models.local import LocalModel, best_device, prefers_bf16
+from tersely.models.sources import locate
 from tersely.tasks import Task, load_task
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

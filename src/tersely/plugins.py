@@ -23,20 +23,21 @@ def resolve(address: str) -> str:
 def load(address: str) -> Any:
     """This runs the file. Call it only for an address that the user gave."""
     path, _, name = resolve(address).rpartition(":")
-    if not hasattr(module := _module(Path(path)), name):
+    if not Path(path).is_file():
+        raise InputError(f"there is no file {path}; check the path")
+    if not hasattr(module := _module(Path(path), Path(path).read_bytes()), name):
         raise InputError(f"{path} defines no {name}; check the name")
     return getattr(module, name)
 
 
 @cache
-def _module(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"there is no file {path}; check the path")
+def _module(path: Path, source: bytes) -> ModuleType:
+    """A file that has changed is run again, from its text and not from cached bytecode."""
     spec = importlib.util.spec_from_file_location(f"tersely_user_{abs(hash(path))}", path)
-    assert spec and spec.loader
+    assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         raise InputError(f"{path} failed to load ({type(error).__name__}: {error}); mend it") from error
     return module

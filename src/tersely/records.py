@@ -6,13 +6,14 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
+from tersely.core.decoding import Decoding
 from tersely.core.trajectory import Chat
 
 State = TypeVar("State", bound=Hashable)
 Status = Literal["correct", "wrong", "no_answer", "truncated", "error", "ungraded"]
 FinishReason = Literal["stop", "length"]
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 THOUGHT = "<|latent|>"  # stands in a response for one continuous thought
 UNJUDGED = ("error", "ungraded")  # these say nothing about the model
 
@@ -48,6 +49,7 @@ class Reply:
     prompt_tokens: int = 0
     estimated: bool = False  # the server gave no counts
     seconds: float = 0.0
+    model: str = ""  # as a server named it in its reply
 
     @property
     def finished(self) -> bool:
@@ -129,13 +131,6 @@ class Sample(BaseModel):
         return self.task, self.problem, repr(self.history)
 
 
-class Decoding(BaseModel):
-    """How responses were sampled. Temperature 0 is greedy."""
-
-    temperature: float
-    max_tokens: int
-
-
 class Result(BaseModel):
     """One model's figures on one set of problems. Shares run from 0 to 1."""
 
@@ -169,6 +164,11 @@ class Result(BaseModel):
     wrong_to_right: float | None = Field(default=None, description="responses that revising mended")
     right_to_wrong: float | None = Field(default=None, description="responses that revising spoilt")
 
+    @property
+    def failed(self) -> float:
+        """The share of responses that were never produced or graded."""
+        return self.errors / (self.errors + self.samples)
+
 
 class Comparison(BaseModel):
     """`name` against `baseline`, paired on the problems that both answered."""
@@ -184,6 +184,7 @@ class Comparison(BaseModel):
     token_cut_ci: tuple[float, float] | None = None
     total_token_cut: float | None = None
     total_token_cut_ci: tuple[float, float] | None = None
+    inconclusive: str | None = Field(default=None, description="why these figures are no result, if so")
 
 
 class Choice(BaseModel):
@@ -238,6 +239,9 @@ class Metrics(BaseModel):
     right_to_wrong: float | None = None
     validation_accuracy: float | None = None
     validation_length: float | None = Field(default=None, description="in the summary's unit")
+    kept: int | None = Field(
+        default=None, description="in a checked stage's last row, the update handed back"
+    )
 
 
 class Summary(BaseModel):
@@ -251,6 +255,8 @@ class Summary(BaseModel):
     stages: list[StageCost] = []
     final_model: str | None = None
     cheapest: Choice | None = None
+    verdict: str | None = Field(default=None, description="the outcome, in a sentence")
+    left_out: int = Field(default=0, description="problems of the file that the model had been trained on")
 
     @property
     def compares_strategies(self) -> bool:

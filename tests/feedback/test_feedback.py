@@ -8,8 +8,8 @@ from mocks import lead
 import tersely
 from tersely.data.runs import Run
 from tersely.feedback import Assessment
-from tersely.models.base import locate
 from tersely.models.rewards import TrainedReward
+from tersely.models.sources import locate
 from tersely.records import Reply
 from tersely.tasks import load_task
 from tersely.training.values import Reward, Values

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tersely.core.decoding import PLAIN
 from tersely.models.sampler import Response, sample
 from tersely.models.scoring import read
 from tersely.training.course import Example
@@ -14,7 +15,7 @@ def test_bf16_on_a_gpu_agrees_with_fp32_on_a_cpu(twins, compiled, monkeypatch):
     network = twins.network.cuda()
     responses = [Response((3, 4, 5)[: 1 + seed % 3], seed, 12, lambda ids: [7, 8]) for seed in range(6)]
     with torch.autocast("cuda", torch.bfloat16):
-        sample(network, responses, 1.0, {1})
+        sample(network, responses, PLAIN, {1})
         for each in responses:
             plain = twins.logprobs(each.prompt, each.ids)[range(len(each.ids)), each.ids].tolist()
             scored = read(network, [Example(list(each.prompt), each.ids, [])]).logp

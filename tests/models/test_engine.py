@@ -3,12 +3,13 @@ import random
 
 import pytest
 
+from tersely.core.decoding import Decoding
 from tersely.models import sampler
-from tersely.models.base import Request, locate
+from tersely.models.base import Request
 from tersely.models.cpu.decoder import CpuDecoder
 from tersely.models.engine import Engine
 from tersely.models.local import LocalModel
-from tersely.records import Decoding
+from tersely.models.sources import locate
 from tersely.waiting import together, wait_for
 
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 from transformers.activations import ACT2FN
 
+from tersely.core.decoding import Decoding
 from tersely.models import choosing
 from tersely.models.base import Request
 from tersely.models.cpu import blueprint, rows
 from tersely.models.cpu.parts import Activation, Matrix
 from tersely.models.local import LocalModel
 from tersely.models.scoring import read
-from tersely.records import Decoding
 
 
 @pytest.mark.parametrize("way", ["kernels", "threads"])

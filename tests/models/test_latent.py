@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tersely.core.decoding import PLAIN
 from tersely.models.attention import disown
 from tersely.models.latent import Thoughts
 from tersely.models.sampler import Response, sample
@@ -27,7 +28,7 @@ def test_thoughts_are_sampled_and_learned_as_in_the_plain_twin(twins):
     disown(twins.network)
     twins.network.thoughts = Thoughts(MARKER, THOUGHTS)
     responses = [Response(prompt, seed, THOUGHTS + 1 + 2 * seed) for seed, prompt in enumerate(PROMPTS)]
-    sample(twins.network, responses, 1.0, {0}, batch=3)
+    sample(twins.network, responses, PLAIN, {0}, batch=3)
     assert all(response.ids[:THOUGHTS] == [MARKER] * THOUGHTS for response in responses)
     expected = torch.cat(
         [

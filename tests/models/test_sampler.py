@@ -5,12 +5,16 @@ from collections import Counter
 
 import pytest
 import torch
+from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from tersely.core.decoding import PLAIN, Sampling
 from tersely.models import choosing, decoders
 from tersely.models.cpu import decoder as cpu_decoder
 from tersely.models.local import LocalModel
 from tersely.models.sampler import Response, sample
+from tersely.models.scoring import read
 from tersely.tasks import draw_problems, load_task
+from tersely.training.course import Example
 
 STOP = 1
 
@@ -20,12 +24,12 @@ def prompts(count):
     return [tuple(rng.choices(range(2, 24), k=rng.choice([1, 2, 5, 9, 16, 37]))) for _ in range(count)]
 
 
-def write(network, prompts, temperature, limit, seeds=None, drafters=None):
+def write(network, prompts, temperature, limit, seeds=None, drafters=None, **cuts):
     responses = [
         Response(prompt, seeds[i] if seeds else i, limit, drafters and drafters[i])
         for i, prompt in enumerate(prompts)
     ]
-    sample(network, responses, temperature, {STOP})
+    sample(network, responses, Sampling(temperature, **cuts), {STOP})
     return responses
 
 
@@ -51,7 +55,7 @@ def test_a_sample_does_not_depend_on_its_batch(twins):
 
 def test_rows_that_start_as_others_finish_sample_the_same(twins):
     responses, finished = [Response(prompt, seed, 20) for seed, prompt in enumerate(prompts(14))], []
-    sample(twins.network, responses, 1.0, {STOP}, finished.append, batch=5)
+    sample(twins.network, responses, PLAIN, {STOP}, finished.append, batch=5)
     assert [each.ids for each in responses] == [
         each.ids for each in write(twins.network, prompts(14), 1.0, 20)
     ]
@@ -112,10 +116,33 @@ def test_the_compiled_step_samples_what_the_plain_one_does(llama, path, monkeypa
 
     def run():
         responses = [Response((3, 4, 5), seed, 3, lambda ids: []) for seed in range(3)]
-        sample(llama.network, responses, 1.0, ())
+        sample(llama.network, responses, PLAIN, ())
         return [each.ids for each in responses]
 
     expected = run()
     monkeypatch.setenv("TERSELY_COMPILE", "1")
     assert run() == expected
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+
+
+@pytest.mark.parametrize(("top_p", "top_k"), [(0.7, 0), (1.0, 3), (0.8, 5)])
+def test_top_p_and_top_k_match_transformers_in_sampler_and_trainer(twins, top_p, top_k, monkeypatch):
+    monkeypatch.setattr(choosing, "NUCLEUS", 2)  # so that the search for top-p has to widen
+    warpers = [TemperatureLogitsWarper(1.3), TopKLogitsWarper(top_k or 24), TopPLogitsWarper(top_p)]
+    for each in write(twins.network, prompts(3), 1.3, 12, top_p=top_p, top_k=top_k):
+        logits = twins.logprobs(each.prompt, each.ids)
+        for warper in warpers:
+            logits = warper(None, logits)
+        plain = logits.log_softmax(-1)[range(len(each.ids)), each.ids].tolist()
+        trainer = read(twins.network, [Example(list(each.prompt), each.ids, [])], Sampling(1.3, top_p, top_k))
+        assert each.logprobs == pytest.approx(plain, abs=2e-4)
+        assert trainer.logp.tolist() == pytest.approx(plain, abs=2e-4)
+
+
+def test_rows_that_outgrow_the_cache_wait_and_sample_the_same(twins, monkeypatch):
+    monkeypatch.setattr("tersely.models.sampler.ALLOWANCE", 2)
+    monkeypatch.setattr("tersely.models.sampler.CHECK_EVERY", 2)
+    tight, roomy = ([Response(prompt, seed, 30) for seed, prompt in enumerate(prompts(6))] for _ in range(2))
+    sample(twins.network, tight, PLAIN, (), capacity=90)
+    sample(twins.network, roomy, PLAIN, ())
+    assert [each.ids for each in tight] == [each.ids for each in roomy]

@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 
+from tersely.core.decoding import Sampling
 from tersely.models import scoring
 from tersely.models.adapters import add_adapters, merge_adapters, plain_weights
 from tersely.training.course import Example
@@ -27,7 +28,7 @@ def test_scores_and_gradients_match_a_plain_forward_pass(twins, tight, monkeypat
     groups = [[batch[index] for index in group] for group in scoring.passes(twins.network, batch)]
     ordered = [example for group in groups for example in group]
     assert sorted(ordered) == sorted(batch)
-    fast = torch.cat([scoring.read(twins.network, group, 0.7).logp for group in groups])
+    fast = torch.cat([scoring.read(twins.network, group, Sampling(0.7)).logp for group in groups])
     plain = torch.cat([twins.logprobs(e.prompt_ids, e.ids, 0.7)[range(len(e.ids)), e.ids] for e in ordered])
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
     fast.sum().backward()

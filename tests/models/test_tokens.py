@@ -4,10 +4,10 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tersely
+from tersely.core.decoding import Decoding
 from tersely.models.base import Card, Request
 from tersely.models.local import LocalModel
 from tersely.models.scratch import scratch_tokenizer
-from tersely.records import Decoding
 from tersely.steps.styles import Style
 from tersely.tasks import draw_problems, load_task
 from tersely.training.sft import Course

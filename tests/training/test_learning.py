@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from tersely.data.runs import Run
+from tersely.feedback import load_feedback
 from tersely.models.adapters import add_adapters
 from tersely.models.local import LocalModel
 from tersely.steps.styles import Style
@@ -70,7 +71,7 @@ def test_monte_carlo_values_alone_raise_the_score(course):
         feedback="monte-carlo-1",
         feedback_share=1,
     )
-    assert improvement(course, stage, RlLearner) > 0.1
+    assert improvement(course, stage, partial(RlLearner, feedback=load_feedback(stage.feedback))) > 0.1
 
 
 def test_star_dpo_and_lora_raise_the_score(course, tiny_run):

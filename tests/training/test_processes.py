@@ -38,7 +38,7 @@ SCRIPT = """
 import os, pathlib, sys, tersely.training.loop as loop
 from tersely.cli import main
 loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_SHARE, replace = 0, 1e9, pathlib.Path.replace
-loop.choose = lambda checks, tolerance: checks[-1]
+loop.choose = lambda checks, *_: checks[-1]
 def deadly(self, target):
     replace(self, target)
     if target.name == "b.pt" and not (mark := pathlib.Path("killed")).exists():
@@ -55,7 +55,7 @@ def test_two_processes_killed_and_resumed_give_the_one_process_update(
 ):
     (recipe := tmp_path / "recipe.toml").write_text(f"parallel = '{parallel}'\n{RECIPE}")
     (tmp_path / "script.py").write_text(SCRIPT)
-    monkeypatch.setattr("tersely.training.loop.choose", lambda checks, tolerance: checks[-1])
+    monkeypatch.setattr("tersely.training.loop.choose", lambda checks, *_: checks[-1])
     alone = tersely.train(recipe, model=rambler, data=sums_file, out=tmp_path / "one")
     for _ in range(2):
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -71,8 +71,8 @@ problems = { train = 50, validation = 2, test = 4 }
 [stages]
 sft = { kind = "sft", style = "cot", updates = 3, batch = 4 }
 latent = { kind = "latent", hide = 2, thoughts = 1, updates = 3, batch = 4 }
-star = { kind = "star", updates = 3, batch = 8 }
-dpo = { kind = "dpo", updates = 3, batch = 8 }
+star = { kind = "star", start = "base", updates = 3, batch = 8 }
+dpo = { kind = "dpo", start = "base", updates = 3, batch = 8 }
 rl = { kind = "rl", algorithm = "ppo", updates = 3, batch = 8 }
 scorer = { kind = "scorer", updates = 3, batch = 4, best_of = 2 }
 correction = { kind = "correction", updates = 3, batch = 4 }

@@ -9,11 +9,11 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tersely
+from tersely.core.decoding import Decoding
 from tersely.data.runs import Run
 from tersely.models.base import Request
 from tersely.models.local import LocalModel
 from tersely.models.vllm import VllmSampler
-from tersely.records import Decoding
 from tersely.training import preflight
 from tersely.training.sharding import synchronise
 
@@ -49,8 +49,8 @@ def test_plain_transformers_loads_the_result_and_writes_the_same(shortened):
     )
     ids = network.generate(**prompt, do_sample=False, max_new_tokens=40)[0, prompt["input_ids"].shape[1] :]
     solution = tersely.solve(shortened, problem, temperature=0)
-    assert tokenizer.decode(ids) == solution.response + "<turn>"  # the template's end, not the tokenizer's
-    assert "</think>" in solution.response and "<think>" not in solution.response
+    # The template opens the tag, and the end is the template's, not the tokenizer's.
+    assert "<think>\n" + tokenizer.decode(ids) == solution.response + "<turn>"
     assert (solution.status, solution.answer) == ("ungraded", "5")
 
 
@@ -69,8 +69,7 @@ def test_the_preflight_stops_at_problems_that_are_too_hard(rambler, sums_file, t
     assert not (tmp_path / "run").exists()
 
 
-def test_the_preflight_raises_the_limit_and_turns_to_lora(train, monkeypatch, capsys):
-    monkeypatch.setattr(preflight, "FIRST_LIMIT", 4)
+def test_the_preflight_sets_the_limit_and_turns_to_lora(train, monkeypatch, capsys):
     monkeypatch.setattr(preflight, "USABLE", 0)
     run = train(
         "[stages.a]\nkind = 'star'\nupdates = 2",
@@ -125,7 +124,7 @@ def test_pairs_from_a_file_and_a_teacher_both_shorten(train, shortened, rambler,
     (path := tmp_path / "pairs.json").write_text(json.dumps(pairs))
     common = "updates = 20\nlearning_rate = 5e-4\nchecks = 0\n"
     stages = f"[stages.dpo]\nkind = 'dpo'\nfile = '{path}'\n{common}"
-    stages += f"[stages.taught]\nkind = 'star'\nteacher = '{shortened}'\n{common}"
+    stages += f"[stages.taught]\nkind = 'star'\nstart = 'base'\nteacher = '{shortened}'\n{common}"
     base, *trained = train(stages, "baselines = ['base']").summary().results
     assert [result.mean_tokens < 0.8 * base.mean_tokens for result in trained] == [True, True]
     assert "are of held-out problems" in capsys.readouterr().err

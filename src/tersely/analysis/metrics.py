@@ -1,17 +1,19 @@
 """Accuracy, steps and paired comparisons, with 95% intervals clustered by problem."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from statistics import NormalDist, fmean
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
+from tersely.core.decoding import Decoding
 from tersely.data.rows import Row
 from tersely.errors import InputError
-from tersely.records import UNJUDGED, Choice, Comparison, Decoding, Problem, Result, Sample
+from tersely.records import UNJUDGED, Choice, Comparison, Problem, Result, Sample
+from tersely.steps.texts import runs_away
 from tersely.steps.verdicts import grade_response
 from tersely.steps.votes import Poll
 from tersely.tasks import Task
@@ -188,7 +190,40 @@ def compare(
         token_cut_ci=token_interval,
         total_token_cut=total_cut,
         total_token_cut_ci=total_interval,
+        inconclusive=_doubt(samples, others, outcome(gain_interval(gains))),
     )
+
+
+def outcome(interval: tuple[float, float]) -> Literal["better", "worse", "level"]:
+    return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "level"
+
+
+def unfinished(sample: Sample) -> bool:
+    """Whether it might have been right, had its call not failed or been cut off. A loop would not have."""
+    return sample.status == "error" or (sample.status == "truncated" and not runs_away(sample.response))
+
+
+def accuracy_bounds(samples: Iterable[Sample]) -> dict[tuple, tuple[float, float]]:
+    """Each problem's accuracy with its unfinished responses all wrong, and all right."""
+    groups = defaultdict(list)
+    for sample in samples:
+        if sample.status != "ungraded":
+            groups[sample.key].append((_correct(sample), _correct(sample) or unfinished(sample)))
+    return {
+        key: (fmean(low for low, _ in own), fmean(high for _, high in own)) for key, own in groups.items()
+    }
+
+
+def _doubt(samples: Sequence[Sample], others: Sequence[Sample], measured: str) -> str | None:
+    """Why the outcome cannot be stated, if finishing every response could change it."""
+    ours, theirs = accuracy_bounds(samples), accuracy_bounds(others)
+    new, old = (np.array([side[key] for key in ours if key in theirs]) for side in (ours, theirs))
+    extremes = (new[:, 0] - old[:, 1], new[:, 1] - old[:, 0])
+    if all(outcome(gain_interval(gains)) == measured for gains in extremes):
+        return None
+    counts = Counter[str](sample.status for sample in [*samples, *others] if unfinished(sample))
+    causes = {"truncated": "were cut off", "error": "failed"}
+    return " and ".join(f"{counts[key]:,} responses {text}" for key, text in causes.items() if counts[key])
 
 
 def cheapest(results: Sequence[Result], samples: Mapping[str, Sequence[Sample]]) -> Choice | None:
@@ -196,11 +231,9 @@ def cheapest(results: Sequence[Result], samples: Mapping[str, Sequence[Sample]])
     by_cost = sorted(results, key=lambda result: result.mean_total_tokens or 0)
     best = max(by_cost, key=lambda result: result.accuracy)
     for result in by_cost if len(results) > 1 and best.accuracy else ():
-        paired = (
-            None
-            if result is best
-            else compare(result.name, samples[result.name], best.name, samples[best.name])
-        )
+        paired = None
+        if result is not best:
+            paired = compare(result.name, samples[result.name], best.name, samples[best.name])
         if (paired.accuracy_gain if paired else result.accuracy - best.accuracy) >= -KEPT_WITHIN - 1e-9:
             return Choice(name=result.name, strategy=result.strategy or result.name, against_best=paired)
     return None

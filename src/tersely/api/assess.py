@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tersely.analysis.merits import first_wrong_steps, selection
 from tersely.api.options import ModelSource, Server
+from tersely.core.decoding import Decoding
 from tersely.data.rows import Row, read_rows
 from tersely.data.solutions import read_labelled
 from tersely.errors import InputError
@@ -13,7 +15,7 @@ from tersely.feedback import Assessment, Feedback, load_feedback
 from tersely.models.base import Backend, Card, Need, Request, using
 from tersely.models.job import Job
 from tersely.progress import progress
-from tersely.records import Decoding, Merits, Problem, Reply
+from tersely.records import Merits, Problem, Reply
 from tersely.steps.verdicts import CUT_OFF
 from tersely.tasks import Task, load_task
 from tersely.waiting import in_turn, wait_for
@@ -22,13 +24,16 @@ from tersely.waiting import in_turn, wait_for
 class _NoModel:
     """Stands in for a scorer that calls none."""
 
-    card, opens_thinking, width = Card(), False, 1
+    card, width = Card(), 1
 
     async def lacks(self, need: Need) -> str | None:
         return "no --model was given"
 
     async def complete(self, request: Request) -> Reply:
         raise AssertionError("a scorer that calls a model must say what it needs")
+
+    def show(self, request: Request) -> str:
+        return request.prompt
 
     async def close(self) -> None:
         pass
@@ -43,6 +48,13 @@ def assess(
     fields: Mapping[str, str] | None = None,
     threshold: float = 0.5,
     max_tokens: int | None = None,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    top_k: int | None = None,
+    system: str | None = None,
+    thinking: str | None = None,
+    template_fields: Mapping[str, Any] | None = None,
+    request_fields: Mapping[str, Any] | None = None,
     served_model: str | None = None,
     key_env: str | None = None,
     concurrency: int = Server().concurrency,
@@ -65,9 +77,24 @@ def assess(
         except InputError as error:
             raise InputError(f"{scorer} {error}; pass --task, or choose another scorer") from None
     server = Server(served_model, key_env, concurrency)
-    backend = ModelSource(model, task, trust_remote_code, server).open(rows) if model else _NoModel()
+    backend = (
+        ModelSource(
+            model,
+            task,
+            trust_remote_code,
+            server,
+            top_p=top_p,
+            top_k=top_k,
+            system=system,
+            thinking=thinking,
+            template_fields=template_fields,
+            request_fields=request_fields,
+        ).open(rows)
+        if model
+        else _NoModel()
+    )
     views, tokens = wait_for(
-        _assess(feedback, str(scorer), backend, rows, backend.card.decoding(None, max_tokens))
+        _assess(feedback, str(scorer), backend, rows, backend.card.decoding(temperature, max_tokens))
     )
     scores = [view.score for view in views]
     if labelled and not any(view.steps for view in views):

@@ -1,24 +1,30 @@
 """`tersely eval`."""
 
 import itertools
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tersely.analysis.metrics import cheapest, compare, cons_at_k, summarise
+from tersely.analysis.metrics import compare, cons_at_k, summarise
+from tersely.analysis.outcomes import choose_strategy
+from tersely.api.inputs import seen_problems, task_stamps
 from tersely.api.options import ModelSource, Server, digest, usual_strategy, within
+from tersely.core.decoding import Decoding
 from tersely.data.rows import Row, read_rows
 from tersely.data.runs import Run
 from tersely.errors import InputError, Stopped
-from tersely.models.base import weights_stamp
-from tersely.models.ledger import Ledger
+from tersely.models.ledger import Ledger, ModelChanged
+from tersely.models.sources import weights_stamp
 from tersely.pages.report import conclude
 from tersely.progress import note
-from tersely.records import Decoding, Result, Summary
+from tersely.records import Result, Summary
 from tersely.strategies import Strategy, load_strategy
-from tersely.strategies.running import Outcome, run_all
+from tersely.strategies.running import Outcome, run_all, show_example
 from tersely.tasks import draw_problems
+from tersely.training.problems import unseen
 from tersely.waiting import wait_for
 
 DEFAULT_PROBLEMS = 500
@@ -38,6 +44,12 @@ def eval(
     max_spend: int | None = None,
     max_tokens: int | None = None,
     temperature: float | None = None,
+    top_p: float | None = None,
+    top_k: int | None = None,
+    system: str | None = None,
+    thinking: str | None = None,
+    template_fields: Mapping[str, Any] | None = None,
+    request_fields: Mapping[str, Any] | None = None,
     seed: int = 0,
     out: str | Path | None = None,
     served_model: str | None = None,
@@ -57,12 +69,23 @@ def eval(
     strategies = {name: load_strategy(spec, budget) for name, spec in specs.items()}
     if not strategies:
         raise InputError("name at least one strategy")
-    source = ModelSource(model, task, trust_remote_code, Server(served_model, key_env, concurrency))
+    source = ModelSource(
+        model,
+        task,
+        trust_remote_code,
+        Server(served_model, key_env, concurrency),
+        top_p=top_p,
+        top_k=top_k,
+        system=system,
+        thinking=thinking,
+        template_fields=template_fields,
+        request_fields=request_fields,
+    )
     # Greedy samples are all the same, so asking for several implies a temperature.
-    if temperature is None and samples > 1 and not source.card.temperature:
+    if temperature is None and samples > 1 and source.card.temperature == 0:
         temperature = 1.0
     decoding = source.card.decoding(temperature, max_tokens)
-    rows = _problems(source, data, fields, limit)
+    rows, left_out = _problems(source, data, fields or {}, limit)
     tasks = list(dict.fromkeys(row.task for row in rows))
     for control in filter(None, [each.control(tasks) for each in strategies.values()]):
         specs[_name(control)], strategies[_name(control)] = control, load_strategy(control)
@@ -70,17 +93,31 @@ def eval(
 
     def measure(calls: Path | None) -> tuple[Summary, dict[str, Outcome]]:
         ledger = Ledger(source.open(rows), calls, max_spend)
+        show_example(ledger, rows[0])
+        if ledger.replies:
+            note(f"reusing {len(ledger.replies):,} calls that are stored in {calls}")
         outcomes = wait_for(run_all(strategies, needs, ledger, rows, decoding, seed, samples))
         results = [
             _result(name, specs[name], strategies[name], rows, outcomes[name], decoding) for name in specs
         ]
-        return _summary(rows, results, outcomes), outcomes
+        return _summary(rows, results, outcomes).model_copy(update={"left_out": left_out}), outcomes
 
     if out is None and not source.remote and len(strategies) == 1:
         return measure(None)[0]
     settings = _settings(source, rows, strategies, decoding, seed, samples)
-    with Run.claim(Path(out) if out else _free_folder(settings), "eval", settings) as run:
-        if not _complete(run):
+
+    def recognise(run: Run) -> None:
+        if source.remote:
+            wait_for(
+                Ledger(
+                    source.remote, run.calls_path, None if _complete(run) else max_spend
+                ).require_same_model()
+            )
+
+    with _claim(out, settings, recognise) as run:
+        if _complete(run):
+            note(f"{run.path} is already finished")
+        else:
             note(f"evaluating in {run.path}")
             try:
                 summary, outcomes = measure(run.calls_path)
@@ -111,8 +148,14 @@ def _settings(
         "seed": seed,
         "samples": samples,
         "problems": len(rows),
-        **decoding.model_dump(),
-        "fingerprint": digest([weights_stamp(source.location), [_content(row) for row in rows], *stamps]),
+        **decoding.model_dump(exclude_defaults=True, exclude={"template_fields", "request_fields"}),
+        "fields": json.dumps([decoding.template_fields, decoding.request_fields], sort_keys=True),
+        "fingerprint": digest([_content(row) for row in rows]),
+        "inputs": {
+            "the model": digest(source.remote.weights) if source.remote else weights_stamp(source.location),
+            "a scorer": digest(stamps),
+            **task_stamps({row.task for row in rows}),
+        },
         "strategies": {name: each.model_dump(exclude_none=True) for name, each in strategies.items()},
     }
 
@@ -123,10 +166,23 @@ def _complete(run: Run) -> bool:
     return run.finished and not any(s.finish_reason == "error" for name in failing for s in run.samples(name))
 
 
-def _free_folder(settings: Mapping[str, Any]) -> Path:
-    """A complete run is not reused, since the model behind a URL or a name can change."""
+@contextmanager
+def _claim(
+    out: str | Path | None, settings: Mapping[str, Any], recognise: Callable[[Run], None]
+) -> Iterator[Run]:
+    """Without `out`, the first unfinished folder of these settings and this model, or a new one."""
     paths = (Path("runs", f"eval-{digest(settings)[:6]}-{number}") for number in itertools.count(1))
-    return next(path for path in paths if not _complete(Run(path)))
+    for path in [Path(out)] if out else (path for path in paths if not _complete(Run(path))):
+        with Run.claim(path, "eval", settings) as run:
+            try:
+                recognise(run)
+            except ModelChanged:
+                if out:
+                    raise
+                note(f"{path} has calls to another model, and is not used")
+                continue
+            yield run
+            return
 
 
 def _result(
@@ -143,18 +199,20 @@ def _result(
 
 def _summary(rows: Sequence[Row], results: list[Result], outcomes: Mapping[str, Outcome]) -> Summary:
     graded = {name: outcome.samples for name, outcome in outcomes.items()}
-    first, *others = graded
+    (first, *others), (choice, verdict) = graded, choose_strategy(results, graded)
     return Summary(
         task=", ".join(task.spec for task in dict.fromkeys(row.task for row in rows)),
         unit="steps" if all(row.task.unit == "steps" for row in rows) else "tokens",
         results=results,
         comparisons=[c for name in others if (c := compare(name, graded[name], first, graded[first]))],
-        cheapest=cheapest(results, graded),
+        cheapest=choice,
+        verdict=verdict,
     )
 
 
 def _content(row: Row) -> list[str]:
-    return [row.task.spec, row.task.write_problem(row.problem), *filter(None, [row.task.gold(row.problem)])]
+    task, problem = row.task, row.problem
+    return [task.spec, task.write_problem(problem), task.gold(problem) or "", repr(problem.history)]
 
 
 def _by_name(specs: Sequence[str]) -> dict[str, str]:
@@ -173,12 +231,17 @@ def _name(spec: str) -> str:
 
 
 def _problems(
-    source: ModelSource, data: str | Path | None, fields: Mapping[str, str] | None, limit: int | None
-) -> list[Row]:
+    source: ModelSource, data: str | Path | None, fields: Mapping[str, str], limit: int | None
+) -> tuple[list[Row], int]:
+    """Also how many were left out because the model has seen them."""
     if data is None:
         task = source.require_task()
-        return [Row(task, problem) for problem in draw_problems(task, "test", limit or DEFAULT_PROBLEMS)]
+        drawn = draw_problems(task, "test", limit or DEFAULT_PROBLEMS, named=source.card.splits_by_name(task))
+        return [Row(task, problem) for problem in drawn], 0
     distinct: dict[tuple, Row] = {}
     for row in read_rows(Path(data), source.task, fields, needs=["answer"]):
         distinct.setdefault((row.task, row.problem), row)
-    return list(distinct.values())[:limit]
+    rows = list(distinct.values())
+    if not source.remote and (seen := seen_problems(source.location, fields)):
+        rows = unseen(rows, lambda row: row.task.problem_id(row.problem) in seen)
+    return rows[:limit], len(distinct) - len(rows)

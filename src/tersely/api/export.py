@@ -6,11 +6,12 @@ from typing import Any
 
 from tersely.api.options import within
 from tersely.config import unknown
+from tersely.core.decoding import MAX_TOKENS
 from tersely.data.atomic import atomic
 from tersely.data.rows import DEFAULT_TASK
 from tersely.data.tables import write_records
 from tersely.errors import InputError
-from tersely.models.base import MAX_TOKENS, Card
+from tersely.models.base import Card
 from tersely.records import Problem
 from tersely.tasks import Task, load_task
 from tersely.training.problems import split_problems

@@ -5,12 +5,13 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tersely import CONCURRENCY
 from tersely.data.rows import Row
 from tersely.errors import InputError
-from tersely.models.base import Backend, Card, is_url, locate, require_torch
+from tersely.models.base import Backend, Card
+from tersely.models.sources import is_url, locate, require_torch
 from tersely.progress import note
 from tersely.tasks import TASKS, Task, load_task
 
@@ -26,22 +27,29 @@ class Server(NamedTuple):
 class ModelSource:
     """A model that has been found but not loaded, so that cheap mistakes are caught first."""
 
-    def __init__(self, model: str | Path, task: str | None, trust_remote_code: bool, server: Server) -> None:
+    def __init__(
+        self, model: str | Path, task: str | None, trust_remote_code: bool, server: Server, **settings: Any
+    ) -> None:
+        """`settings` are the keys of `Decoding` that the user gave."""
         within("concurrency", server.concurrency, 512)
-        self.trust_remote_code, self.remote = trust_remote_code, None
+        self.trust_remote_code, self.settings, self.remote = trust_remote_code, settings, None
         if is_url(model):
             from tersely.models.connection import Connection  # the client is slow to import
             from tersely.models.remote import Remote
 
             connection = Connection(str(model), server.key_env)
-            self.remote = Remote(connection, server.served_model, server.concurrency)
+            self.remote = Remote(
+                connection, server.served_model, server.concurrency, Card().changed(**settings)
+            )
             self.location, self.name, self.card = connection.url, self.remote.name, self.remote.card
         else:
             if server.served_model or server.key_env:
                 raise InputError(f"{model} is not a server; give a URL, or drop --served-model and --key-env")
             self.location = locate(model)
             self.name = Path(model).resolve().name if Path(self.location).is_absolute() else self.location
-            self.card = Card.of(self.location)
+            self.card = Card.of(self.location).changed(**settings)
+            if self.card.request_fields:
+                raise InputError(f"{model} is not a server; drop --request-field, or use --template-field")
         # Naming the model's own task must not throw away the settings that it was trained with.
         own = self.card.task and task in (None, self.card.task.partition(":")[0])
         spec = self.card.task if own else task
@@ -69,12 +77,14 @@ class ModelSource:
         from tersely.models.engine import Engine
         from tersely.models.local import LocalModel
 
-        return Engine(LocalModel.load(self.location, trust_remote_code=self.trust_remote_code))
+        return Engine(
+            LocalModel.load(self.location, trust_remote_code=self.trust_remote_code, **self.settings)
+        )
 
 
 def usual_strategy(model: str | Path) -> str:
     """The one that the model was trained for."""
-    return (Card() if is_url(model) else Card.of(locate(model))).strategy
+    return (Card() if is_url(model) else Card.stored(locate(model))).strategy
 
 
 def digest(content: object) -> str:

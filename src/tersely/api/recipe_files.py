@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from tersely import plugins
+from tersely.analysis.outcomes import BASE
 from tersely.config import read_spec, unknown
 from tersely.data import hub
 from tersely.data.rows import DEFAULT_TASK
+from tersely.data.runs import RECORDED
 from tersely.errors import InputError
 from tersely.feedback import load_feedback
-from tersely.models.base import Card, locate
+from tersely.models.base import Card
+from tersely.models.sources import locate
 from tersely.tasks import Puzzle, Task, build_task
 from tersely.training.recipe import Recipe, RlStage, Stage
 from tersely.training.trackers import require_trackers
 
 BUILT_IN = {file.name.removesuffix(".toml"): file for file in (files("tersely.api") / "recipes").iterdir()}
-RECORDED = ("tersely", "versions", "fingerprint")  # what a run's config.toml adds to its recipe
 CHECKS = 4  # for free text, unless a stage says otherwise
 
 
@@ -31,7 +33,7 @@ def load_recipe(
         raise InputError(
             f"{name} is from a run folder and names code; if you trust it, add --set {key}={stored[key]}"
         )
-    table = {key: value for key, value in table.items() if key not in RECORDED}
+    table = stored_recipe(table) if "tersely" in table else table
     for key, value in [
         ("task", table.get("task") or _usual_task(table | dict(overrides))),
         *overrides.items(),
@@ -41,7 +43,7 @@ def load_recipe(
     task = build_task(plan.task, trusted=True)
     source = plan.model and locate(plan.model)
     if source:
-        Card.of(source).require_task(task)
+        Card.stored(source).require_task(task)
     elif plan.preflight or not isinstance(task, Puzzle):
         raise InputError(f"recipe {name} needs a pretrained model for {task.name}; pass --model")
     require_trackers(plan.log)
@@ -49,6 +51,7 @@ def load_recipe(
     settled = {
         "model": source,
         "data": _absolute(plan.data),
+        "test": _absolute(plan.test),
         "exclude": _absolute(plan.exclude),
         "stages": stages,
     }
@@ -57,9 +60,21 @@ def load_recipe(
     ), task
 
 
+def stored_recipe(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe in a run's config. In format 1, a stage with no `start` began from the base."""
+    table = {key: value for key, value in config.items() if key not in RECORDED}
+    if isinstance(stages := table.get("stages"), dict):
+        table["stages"] = {name: {"start": BASE, **stage} for name, stage in stages.items()}
+    return table
+
+
 def _usual_task(table: Mapping[str, Any]) -> str:
     """With no file of problems, that is a trained model's own, unless it would run code."""
-    own = Card.of(locate(str(table["model"]))).task if table.get("model") and not table.get("data") else None
+    own = (
+        Card.stored(locate(str(table["model"]))).task
+        if table.get("model") and not table.get("data")
+        else None
+    )
     return own if own and ".py:" not in own else DEFAULT_TASK
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from tersely.api.options import require_writable
 from tersely.data.runs import Run
 from tersely.errors import InputError
-from tersely.pages.report import write_report
+from tersely.pages.report import is_report, write_report
 
 
 def report(*runs: str | Path, out: str | Path | None = None) -> Path:
@@ -22,5 +22,7 @@ def report(*runs: str | Path, out: str | Path | None = None) -> Path:
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"a report is a web page, so {path} must end in .html")
     require_writable(path)
+    if path.exists() and not is_report(path):
+        raise InputError(f"{path} exists and is not a tersely report; choose another --out")
     write_report(folders, path)
     return path

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import socket
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 
@@ -12,6 +14,7 @@ from tersely.api.options import ModelSource, Server, usual_strategy
 from tersely.data.rows import DEFAULT_TASK
 from tersely.errors import InputError
 from tersely.models.base import using
+from tersely.models.sources import is_url
 from tersely.progress import note
 from tersely.server.answers import Service
 from tersely.server.app import build_app
@@ -35,6 +38,12 @@ def serve(
     budget: int | None = None,
     max_tokens: int | None = None,
     temperature: float | None = None,
+    top_p: float | None = None,
+    top_k: int | None = None,
+    system: str | None = None,
+    thinking: str | None = None,
+    template_fields: Mapping[str, Any] | None = None,
+    request_fields: Mapping[str, Any] | None = None,
     seed: int | None = None,
     served_model: str | None = None,
     key_env: str | None = None,
@@ -46,8 +55,21 @@ def serve(
     if not (key or is_loopback(host)):
         raise InputError(f"others could reach {host}, so it needs a key; set {KEY}, or leave --host out")
     chosen = load_strategy(strategy := strategy or usual_strategy(model), budget)
+    if not is_url(model):  # its clients expect the real date
+        template_fields = {"date": "today", **(template_fields or {})}
     with listen(host, port) as listener:
-        source = ModelSource(model, task, trust_remote_code, Server(served_model, key_env, concurrency))
+        source = ModelSource(
+            model,
+            task,
+            trust_remote_code,
+            Server(served_model, key_env, concurrency),
+            top_p=top_p,
+            top_k=top_k,
+            system=system,
+            thinking=thinking,
+            template_fields=template_fields,
+            request_fields=request_fields,
+        )
         rules, decoding = (
             source.task or load_task(DEFAULT_TASK),
             source.card.decoding(temperature, max_tokens),

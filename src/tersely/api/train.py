@@ -1,18 +1,21 @@
 """`tersely train`."""
 
+import glob
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from tersely.api.inputs import recipe_stamps, seen_problems
 from tersely.api.options import digest
-from tersely.api.recipe_files import RECORDED, load_recipe
-from tersely.data.runs import Run
+from tersely.api.recipe_files import load_recipe, stored_recipe
+from tersely.data.runs import RECORDED, Run
 from tersely.errors import InputError
-from tersely.models.base import require_torch
+from tersely.models.base import Card
+from tersely.models.sources import require_torch
 from tersely.pages.report import conclude
 from tersely.progress import note
-from tersely.records import Summary
+from tersely.records import RUN_FORMAT, Summary
 from tersely.training.heap import recycling
 from tersely.training.problems import gather_material
 from tersely.training.recipe import Recipe
@@ -23,12 +26,18 @@ def train(
     *,
     model: str | Path | None = None,
     data: str | Path | None = None,
+    test: str | Path | None = None,
     task: str | None = None,
     set: Mapping[str, Any] | None = None,
     fields: Mapping[str, str] | None = None,
     seed: int | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
+    top_p: float | None = None,
+    top_k: int | None = None,
+    system: str | None = None,
+    thinking: str | None = None,
+    template_fields: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     trust_remote_code: bool = False,
 ) -> Summary:
@@ -39,23 +48,36 @@ def train(
     shortcuts = {
         "model": model and str(model),
         "data": data and str(data),
+        "test": test and str(test),
         "seed": seed,
         "temperatures": None if temperature is None else [temperature],
         "max_tokens": max_tokens,
+        "top_p": top_p,
+        "top_k": top_k,
+        "system": system,
+        "thinking": thinking,
+        **{f"template_fields.{key}": value for key, value in (template_fields or {}).items()},
     }
     overrides = {**({"task": task} if task else {}), **(set or {})}
     overrides |= {key: value for key, value in shortcuts.items() if value is not None}
     plan, rules = load_recipe(str(recipe), overrides, trust_remote_code)
     require_torch()
+    stem = Path("runs", Path(recipe).stem)
+    chosen = Path(out) if out else _older_folder(stem, plan) if overrides else stem
+    older = chosen is not None and Run(chosen).format < RUN_FORMAT
+    named = older or (plan.model is not None and Card.stored(plan.model).splits_by_name(rules))
+    inherited = seen_problems(plan.model, fields or {}) if plan.model and not older else frozenset()
     with recycling():
-        material = gather_material(plan, rules, fields or {})
-    fingerprint = {"fingerprint": digest(material.content(rules))}
-    settings = plan.model_dump(exclude_none=True) | fingerprint
+        material = gather_material(plan, rules, fields or {}, named, inherited)
+    recorded: dict[str, Any] = {"fingerprint": digest(material.content(rules))}
+    recorded |= {} if older else {"inputs": recipe_stamps(plan, rules)}
     run = Run(
-        Path(out or Path("runs", Path(recipe).stem + (f"-{digest(settings)[:6]}" if overrides else "")))
+        chosen or Path(f"{stem}-{digest(plan.model_dump(mode='json', exclude_none=True) | recorded)[:6]}")
     )
-    settings = _as_stored(run, plan) | fingerprint
+    settings = (_as_stored(run, plan) or plan.model_dump(exclude_none=True)) | recorded
     run.refuse_if_taken("train", settings)
+    if older and plan.model:
+        note(f"note: {run.path} is from before version 0.5, so its starting model cannot be checked")
 
     from tersely.models.world import World  # these import torch
     from tersely.training.pipeline import Pipeline
@@ -73,10 +95,17 @@ def train(
             return world.lead(lambda: conclude(run))
 
 
-def _as_stored(run: Run, plan: Recipe) -> dict[str, Any]:
+def _as_stored(run: Run, plan: Recipe) -> dict[str, Any] | None:
     """The recipe as the folder spells it, if it means the same: a stored one lacks keys added since."""
     with suppress(InputError):
-        stored = {key: value for key, value in run.config().items() if key not in RECORDED}
-        if Recipe.read(stored, "").model_dump() == plan.model_dump():
-            return stored
-    return plan.model_dump(exclude_none=True)
+        if Recipe.read(stored_recipe(config := run.config()), "").model_dump() == plan.model_dump():
+            return {key: value for key, value in config.items() if key not in RECORDED}
+    return None
+
+
+def _older_folder(stem: Path, plan: Recipe) -> Path | None:
+    """An unfinished run of this recipe in an older format, whose name has another hash."""
+    runs = map(Run, sorted(stem.parent.glob(f"{glob.escape(stem.name)}-??????")))
+    return next(
+        (r.path for r in runs if r.format < RUN_FORMAT and not r.finished and _as_stored(r, plan)), None
+    )

@@ -3,14 +3,14 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import tersely
 from tersely.cli import show
-from tersely.errors import InputError, quote
+from tersely.errors import InputError, Stopped, quote
 
 app = typer.Typer(
     help="Make a language model reason in fewer steps, and more accurately.",
@@ -20,6 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+MOST_FAILED = 0.2  # of a strategy's responses; past this, eval does not exit 0
 
 TASK_HELP = (
     "math (the default for files), exact, choice, gym:NAME, game-of-x, game-of-24, countdown, n-puzzle, "
@@ -45,8 +47,23 @@ Data = Annotated[
 Fields = Annotated[
     list[str] | None, Option(metavar="FIELD=COLUMN", help="Name a column, as in problem=query.")
 ]
-MaxTokens = Annotated[int | None, Option(help="The longest response.")]
+MaxTokens = Annotated[
+    int | None,
+    Option(help="The longest response. By default there is no limit, unless the model was trained with one."),
+]
 Temperature = Annotated[float | None, Option(help="0 is greedy. The default comes from the model.")]
+TopP = Annotated[float | None, Option(help="Sample from the likeliest tokens that make up this share.")]
+TopK = Annotated[int | None, Option(help="Sample from this many of the likeliest tokens; 0 is all.")]
+System = Annotated[str | None, Option(help="A system prompt.")]
+Thinking = Annotated[
+    str | None, Option(help="on, off, low, medium or high, where the model has that switch.")
+]
+TemplateFields = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Set a variable of the chat template.")
+]
+RequestFields = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Add a field to each request to a server.")
+]
 Seed = Annotated[int, Option(help="Fixes the random choices.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let the model run code of its own.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
@@ -67,6 +84,12 @@ def _options(
     pass
 
 
+def _values(pairs: list[str] | None) -> dict[str, Any]:
+    from tersely.config import assignments
+
+    return assignments(pairs or [])
+
+
 def _columns(pairs: list[str] | None) -> dict[str, str]:
     for pair in pairs or []:
         if "=" not in pair:
@@ -81,10 +104,18 @@ def train(
     ] = "quickstart",
     model: Annotated[str | None, Option(help="Start from this model, not from scratch.")] = None,
     data: Data = None,
+    test: Annotated[
+        Path | None, Option(help="Your own test problems, in place of a tenth of the data.")
+    ] = None,
     task: Task = None,
     set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a recipe key.")] = None,
     field: Fields = None,
     max_tokens: MaxTokens = None,
+    top_p: TopP = None,
+    top_k: TopK = None,
+    system: System = None,
+    thinking: Thinking = None,
+    template_field: TemplateFields = None,
     temperature: Annotated[
         float | None, Option(help="Evaluate at this one, not the best on validation.")
     ] = None,
@@ -94,16 +125,20 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Run traces, SFT, RL, evaluation and report. Repeat it to resume."""
-    from tersely.config import assignments
-
     summary = tersely.train(
         recipe,
         model=model,
         data=data,
+        test=test,
         task=task,
-        set=assignments(set or []),
+        set=_values(set),
         fields=_columns(field),
         max_tokens=max_tokens,
+        top_p=top_p,
+        top_k=top_k,
+        system=system,
+        thinking=thinking,
+        template_fields=_values(template_field),
         temperature=temperature,
         seed=seed,
         out=out,
@@ -127,6 +162,12 @@ def eval(
         int | None, Option(help="Stop before all calls together pass this many tokens.")
     ] = None,
     max_tokens: MaxTokens = None,
+    top_p: TopP = None,
+    top_k: TopK = None,
+    system: System = None,
+    thinking: Thinking = None,
+    template_field: TemplateFields = None,
+    request_field: RequestFields = None,
     temperature: Temperature = None,
     seed: Seed = 0,
     out: Annotated[Path | None, Option(help="A folder for the responses and a report.")] = None,
@@ -151,12 +192,20 @@ def eval(
         key_env=key_env,
         concurrency=concurrency,
         max_tokens=max_tokens,
+        top_p=top_p,
+        top_k=top_k,
+        system=system,
+        thinking=thinking,
+        template_fields=_values(template_field),
+        request_fields=_values(request_field),
         temperature=temperature,
         seed=seed,
         out=out,
         trust_remote_code=trust,
     )
     print(summary.model_dump_json() if as_json else show.summary(summary))
+    if (worst := max(summary.results, key=lambda result: result.failed)).failed > MOST_FAILED:
+        raise Stopped(f"{worst.failed:.0%} of {worst.name}'s responses failed, so its accuracy is not known")
 
 
 @app.command()
@@ -167,6 +216,12 @@ def solve(
     strategy: Strategy = None,
     budget: Budget = None,
     max_tokens: MaxTokens = None,
+    top_p: TopP = None,
+    top_k: TopK = None,
+    system: System = None,
+    thinking: Thinking = None,
+    template_field: TemplateFields = None,
+    request_field: RequestFields = None,
     temperature: Temperature = None,
     seed: Seed = 0,
     served_model: Served = None,
@@ -186,6 +241,12 @@ def solve(
         key_env=key_env,
         concurrency=concurrency,
         max_tokens=max_tokens,
+        top_p=top_p,
+        top_k=top_k,
+        system=system,
+        thinking=thinking,
+        template_fields=_values(template_field),
+        request_fields=_values(request_field),
         temperature=temperature,
         seed=seed,
         trust_remote_code=trust,
@@ -202,6 +263,12 @@ def serve(
     port: Annotated[int, Option(help="0 takes any free one.")] = 8000,
     budget: Budget = None,
     max_tokens: MaxTokens = None,
+    top_p: TopP = None,
+    top_k: TopK = None,
+    system: System = None,
+    thinking: Thinking = None,
+    template_field: TemplateFields = None,
+    request_field: RequestFields = None,
     temperature: Temperature = None,
     seed: Annotated[int | None, Option(help="For requests that give none; by default it is random.")] = None,
     served_model: Served = None,
@@ -218,6 +285,12 @@ def serve(
         port=port,
         budget=budget,
         max_tokens=max_tokens,
+        top_p=top_p,
+        top_k=top_k,
+        system=system,
+        thinking=thinking,
+        template_fields=_values(template_field),
+        request_fields=_values(request_field),
         temperature=temperature,
         seed=seed,
         served_model=served_model,
@@ -236,8 +309,15 @@ def assess(
     model: Annotated[str | None, Option(help="The model that judges, or writes rollouts.")] = None,
     task: Task = None,
     field: Fields = None,
+    temperature: Temperature = None,
     threshold: Annotated[float, Option(help="A step that scores less is taken to be wrong.")] = 0.5,
     max_tokens: MaxTokens = None,
+    top_p: TopP = None,
+    top_k: TopK = None,
+    system: System = None,
+    thinking: Thinking = None,
+    template_field: TemplateFields = None,
+    request_field: RequestFields = None,
     served_model: Served = None,
     key_env: KeyEnv = None,
     concurrency: Concurrency = tersely.CONCURRENCY,
@@ -252,7 +332,14 @@ def assess(
         task=task,
         fields=_columns(field),
         threshold=threshold,
+        temperature=temperature,
         max_tokens=max_tokens,
+        top_p=top_p,
+        top_k=top_k,
+        system=system,
+        thinking=thinking,
+        template_fields=_values(template_field),
+        request_fields=_values(request_field),
         served_model=served_model,
         key_env=key_env,
         concurrency=concurrency,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tersely.errors import quote
 from tersely.pages import tables
+from tersely.progress import printable
 
 if TYPE_CHECKING:
     from tersely.analysis.findings import Audit
@@ -32,7 +33,7 @@ def summary(summary: Summary) -> str:
         ]
     if summary.comparisons:
         lines += ["", _align(tables.comparisons(summary.comparisons, unit))]
-    return _printable("\n\n".join(["\n".join(lines), *tables.remarks(summary)]))
+    return printable("\n\n".join(["\n".join(lines), *tables.remarks(summary)]))
 
 
 def merits(merits: Merits) -> str:
@@ -42,7 +43,7 @@ def merits(merits: Merits) -> str:
 def audit(audit: Audit) -> str:
     blocks = [_align(tables.findings(audit.files) + tables.anatomy(audit.files)[-len(tables.FLAGS) :])]
     blocks += [_align(tables.comparisons(audit.comparisons, "tokens"))] if audit.comparisons else []
-    return _printable(
+    return printable(
         "\n\n".join([*blocks, "\n".join([*tables.advice(audit), f"See each trace: {audit.report}"])])
     )
 
@@ -56,7 +57,7 @@ def solution(solution: Solution) -> str:
     cost = (
         f"{solution.status}, {solution.steps} steps, {'about ' * solution.estimated}{solution.tokens} tokens"
     )
-    return _printable(f"{solution.response.rstrip()}\n\n{outcome}\n({cost})")
+    return printable(f"{solution.response.rstrip()}\n\n{outcome}\n({cost})")
 
 
 def grades(grades: Grades) -> str:
@@ -76,7 +77,7 @@ def grades(grades: Grades) -> str:
         )
     if len(grades.pass_at_k) > 1:
         lines.append(_at_k("pass", grades.pass_at_k))
-    return _printable("\n".join(lines))
+    return printable("\n".join(lines))
 
 
 def _at_k(kind: str, shares: dict[int, float]) -> str:
@@ -86,8 +87,3 @@ def _at_k(kind: str, shares: dict[int, float]) -> str:
 def _align(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _printable(text: str) -> str:
-    """A model's text must not be able to send the terminal control codes."""
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)

@@ -18,6 +18,8 @@ from tersely.errors import InputError
 from tersely.records import RUN_FORMAT, Preflight, Sample, Summary
 
 LOCK = ".tersely-lock"
+LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file browsers leave in any folder
+RECORDED = ("tersely", "versions", "fingerprint", "inputs")  # what a run's config.toml adds to its settings
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,8 @@ class Run:
     def refuse_if_taken(self, command: str, settings: Mapping[str, Any]) -> None:
         if not self.path.exists():
             return
-        if self.path.is_dir() and {file.name for file in self.path.iterdir()} <= {
-            LOCK,
-            "config.toml" + PARTIAL,
-        }:
+        harmless = {LOCK, "config.toml" + PARTIAL, *LITTER}
+        if self.path.is_dir() and {file.name for file in self.path.iterdir()} <= harmless:
             return
         try:
             stored = self.config()
@@ -60,14 +60,26 @@ class Run:
             raise InputError(
                 f"{self.path} exists and is not this run's folder; choose another --out"
             ) from None
-        stored.pop("versions", None)
-        old, new = _flatten(stored), _flatten(tomllib.loads(_toml(command, settings)))
-        if changed := [key for key in new | old if old.get(key) != new.get(key)]:
-            key = min(changed, key="fingerprint".__eq__)  # a setting explains more than a hash does
-            raise InputError(
-                f"{self.path} holds a different run ({key} is {old.get(key)!r} there and {new.get(key)!r} "
-                "here); choose another --out, or repeat that run's command to resume it"
-            )
+        if cause := _difference(stored, tomllib.loads(_toml(command, settings))):
+            remedy = "choose another --out, or repeat that run's command to resume it"
+            if self.format < RUN_FORMAT and stored["tersely"].get("command") == "train":
+                command = f"tersely train {self.path}/config.toml --out {self.path}"
+                remedy = f"choose another --out, or resume it with: {command}"
+            elif self.format < RUN_FORMAT:
+                cause = (
+                    "it was made before version 0.5, which samples and grades differently, "
+                    "so old results cannot be mixed with new ones"
+                )
+                remedy = "choose another --out. tersely report still opens it"
+            raise InputError(f"{self.path} holds a different run ({cause}); {remedy}")
+
+    @property
+    def format(self) -> int:
+        """That of a new run, unless the folder holds an older one."""
+        try:
+            return self.config()["tersely"]["format"]
+        except InputError:
+            return RUN_FORMAT
 
     def config(self) -> dict[str, Any]:
         try:
@@ -143,6 +155,19 @@ class Run:
 
 def _toml(command: str, settings: Mapping[str, Any]) -> str:
     return tomli_w.dumps({"tersely": {"format": RUN_FORMAT, "command": command}, **settings})
+
+
+def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    """The first thing that tells two runs apart. A setting explains more than a hash does."""
+    old, new = _flatten(stored), _flatten(wanted)
+    changed = [key for key in new | old if old.get(key) != new.get(key)]
+    for key in changed:
+        if key == "tersely.command" or key.partition(".")[0] not in RECORDED:
+            return f"{key} is {old.get(key)!r} there and {new.get(key)!r} here"
+    for key in changed:
+        if key.startswith("inputs."):
+            return f"{key.removeprefix('inputs.')} has changed since"
+    return "its problems, answers or traces are not the same" if "fingerprint" in changed else None
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tersely.feedback.base import Assessment, Feedback
-from tersely.models.base import HEAD_FILE, locate, require_torch, weights_stamp
 from tersely.models.job import Job
+from tersely.models.sources import HEAD_FILE, locate, require_torch, weights_stamp
 from tersely.records import Reply
 from tersely.tasks import Task
 from tersely.waiting import compute
@@ -18,7 +18,7 @@ class Learned(Feedback):
         require_torch()
         from tersely.models.rewards import HubReward, TrainedReward
 
-        ours, self.stamp = Path(source, HEAD_FILE).is_file(), weights_stamp(source)
+        ours, self.stamp = Path(source, HEAD_FILE).is_file(), [weights_stamp(source)]
         self.model = (
             TrainedReward(source, trust_remote_code) if ours else HubReward(source, trust_remote_code)
         )

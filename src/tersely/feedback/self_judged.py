@@ -25,8 +25,11 @@ class Judge(Feedback):
     async def assess(self, job: Job, drafts: Sequence[Reply]) -> list[Assessment]:
         steps = [_steps(job, draft.text) for draft in drafts]
         prompts = [_prompt(job, own, draft.finished) for own, draft in zip(steps, drafts, strict=True)]
-        rulings = await job.ask([Request(prompt, job.seed, temperature=0) for prompt in prompts], aside=True)
-        heard = [_read(job, ruling.text, len(own)) for ruling, own in zip(rulings, steps, strict=False)]
+        rulings = await job.ask(
+            [Request(prompt, job.seed, temperature=job.decoding.temperature) for prompt in prompts],
+            aside=True,
+        )
+        heard = [_read(ruling.text, len(own)) for ruling, own in zip(rulings, steps, strict=False)]
         return heard + [Assessment(UNSURE)] * (len(drafts) - len(heard))
 
 
@@ -43,8 +46,8 @@ def _prompt(job: Job, steps: list[str], finished: bool) -> str:
     return f"Here is a problem.\n{problem}\nHere is an attempt at it.\n{attempt}\n{question}"
 
 
-def _read(job: Job, reply: str, steps: int) -> Assessment:
-    said = text_after_thinking(reply, job.backend.opens_thinking).strip()
+def _read(reply: str, steps: int) -> Assessment:
+    said = text_after_thinking(reply).strip()
     if not (ruling := RULING.search(said)):
         return Assessment(UNSURE, (), said)
     if not ruling[1]:

@@ -1,5 +1,7 @@
 """LoRA, through PEFT. The adapters sit inside the Transformers model, which otherwise stays as it was."""
 
+import copy
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,16 +10,19 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from tersely.errors import InputError
+
 
 def add_adapters(network: PreTrainedModel, rank: int, seed: int) -> None:
     """Freeze the network, and adapt every linear layer but its head."""
-    from peft import LoraConfig, inject_adapter_in_model  # slow to import
+    from peft import LoraConfig, LoraModel  # slow to import
 
     flipped = any(type(module).__name__ == "Conv1D" for module in network.modules())
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=flipped)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        inject_adapter_in_model(config, network).eval()
+        # It wraps the network, so it must not become one of the network's modules.
+        vars(network)["tuner"] = LoraModel(network, config, "default").eval()
     for weight in network.parameters():
         if weight.requires_grad:
             weight.data = weight.data.float()
@@ -38,26 +43,28 @@ def without_adapters(network: PreTrainedModel) -> Iterator[None]:
             layer.enable_adapters(True)
 
 
-@torch.no_grad()
 def plain_weights(network: PreTrainedModel) -> dict[str, Tensor]:
     """The weights as they would be with the adapters merged, on the CPU."""
-    weights = {
-        name.replace(".base_layer", ""): weight.detach().cpu()
-        for name, weight in network.named_parameters()
-        if ".lora_" not in name
-    }
-    for name, layer in adapted(network).items():
-        weights[f"{name}.weight"] = (
-            weights[f"{name}.weight"] + layer.get_delta_weight("default").float().cpu()
-        )
-    return weights
+    if adapted(network):
+        merge_adapters(network := copy.deepcopy(network))
+    return {name: weight.detach().cpu() for name, weight in network.named_parameters()}
 
 
 def merge_adapters(network: PreTrainedModel) -> None:
     """In fp32, since bf16 would round a small change away."""
-    if layers := adapted(network):
-        network.to("cpu", torch.float32)
-        for name, layer in layers.items():
-            layer.merge()
-            network.set_submodule(name, layer.base_layer)
-        del network.peft_config
+    if tuner := vars(network).pop("tuner", None):
+        tuner.to("cpu", torch.float32).merge_and_unload(safe_merge=True)
+        vars(network).pop("peft_config", None)
+
+
+def with_saved_adapter(network: PreTrainedModel, source: str) -> PreTrainedModel:
+    """The network with a PEFT folder's adapter merged in."""
+    from peft import PeftModel
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*missing adapter keys")
+            return PeftModel.from_pretrained(network, source).merge_and_unload().requires_grad_()
+    except (UserWarning, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"the adapter {source} does not fit its base model ({cause}); check both") from None

@@ -1,31 +1,30 @@
 """What every model offers, and the card that says how it was trained to be used."""
 
-import json
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from pydantic import Field, model_validator
 
 from tersely.config import Config
+from tersely.core.decoding import Decoding
 from tersely.core.thinking import final_text
-from tersely.data.runs import Run
+from tersely.core.trajectory import Chat, Turn
 from tersely.errors import CallError, InputError, Stopped
-from tersely.records import Decoding, Problem, Reply
+from tersely.models.sources import CARD_FILE, GENERATION_FILE, adapter_base, read_json, settings_folder
+from tersely.progress import note
+from tersely.records import Problem, Reply
 from tersely.steps.attempts import CHECK
 from tersely.steps.drafts import Drafter
 from tersely.steps.forms import Form, describe
 from tersely.tasks import Puzzle, Task
 
-CARD_FILE = "tersely.json"
-HEAD_FILE = "head.safetensors"  # a scorer has one
-MAX_TOKENS = 131_072
 MAX_THOUGHTS = 256
+# Of a generation config, each with the value at which it does nothing.
+UNAPPLIED = {"repetition_penalty": 1, "min_p": 0, "typical_p": 1, "no_repeat_ngram_size": 0}
 
 
-Chat = tuple[tuple[str, str], ...]  # roles and their texts
 Need = Literal["continuing", "logprobs", "masking", "language", "checking"]
 NEEDS: dict[Need, str] = {
     "continuing": "goes on from a reply that was begun",
@@ -51,39 +50,58 @@ class Request(NamedTuple):
 
     @property
     def chat(self) -> Chat:
-        return (*self.history, ("user", self.prompt))
+        return (*self.history, Turn.of("user", self.prompt))
 
     def followed(self, said: str, prompt: str) -> Self:
         """The next turn, once the model has said that."""
         return self._replace(
-            history=(*self.chat, ("assistant", said.strip() or "(no answer)")), prompt=prompt
+            history=(*self.chat, Turn.of("assistant", said.strip() or "(no answer)")), prompt=prompt
         )
 
 
-def as_messages(chat: Chat) -> list[dict[str, str]]:
-    return [{"role": role, "content": text.strip()} for role, text in chat]
+def as_messages(chat: Chat) -> list[dict[str, Any]]:
+    messages = [turn.message() for turn in chat]
+    for message in messages:
+        if isinstance(message["content"], str):
+            message["content"] = message["content"].strip()
+    return messages
 
 
-class Card(Config):
-    """Stored beside a model's weights. A model without one gets these defaults."""
+class Card(Decoding):
+    """Stored beside a model's weights. A model without one samples as its generation config says."""
 
     task: str | None = None
     form: Form = "paper"
     prompt: Literal["bare", "instructed"] = "instructed"
     scratch: bool = False
-    temperature: float = Field(0.0, ge=0, le=100)
-    max_tokens: int = Field(1024, ge=1, le=MAX_TOKENS)
     suffix: str = ""  # a last line of every prompt
     strategy: Literal["single", "program", "self-correct"] = "single"  # used where none is named
     thoughts: int = Field(0, ge=0, le=MAX_THOUGHTS)  # continuous ones, with which each response begins
+    named_splits: bool = Field(False, description="its splits also hash the task's name, as in format 1")
 
     @classmethod
-    def of(cls, source: str) -> Self:
-        path = Path(source) / CARD_FILE
-        try:
-            return cls.read(json.loads(path.read_bytes()), str(path)) if path.is_file() else cls()
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path} is damaged ({error}); restore it") from None
+    def of(cls, source: str | Path) -> Self:
+        """A Hub model's small files are fetched for this."""
+        folder = settings_folder(source)
+        if (folder / CARD_FILE).is_file():
+            return cls.stored(folder)
+        if not (folder / GENERATION_FILE).is_file() and (base := adapter_base(source)):
+            return cls.of(base)
+        return cls.read(_published(folder / GENERATION_FILE), str(folder / GENERATION_FILE))
+
+    @classmethod
+    def stored(cls, source: str | Path) -> Self:
+        """What tersely wrote beside the weights, if the source is a folder that has it."""
+        values = read_json(path := Path(source) / CARD_FILE)
+        return cls.read({"named_splits": bool(values), "temperature": 0.0} | values, str(path))
+
+    def splits_by_name(self, task: Task) -> bool:
+        return self.named_splits and str(self.task).partition(":")[0] == task.spec.partition(":")[0]
+
+    def changed(self, **settings: Any) -> Self:
+        """With those of the settings that are given."""
+        given = {key: value for key, value in settings.items() if value not in (None, {})}
+        return self.read(self.model_dump() | given, "decoding")
 
     def require_task(self, task: Task) -> None:
         """A scratch model has words for one task only."""
@@ -98,10 +116,21 @@ class Card(Config):
             text = f"{task.instructions()} {describe(self.form)}\n{text}"
         return text + (self.suffix and self.suffix + "\n")
 
+    def history(self, problem: Problem) -> Chat:
+        """The turns before the problem. A system prompt of the problem's own follows the model's."""
+        if self.scratch or not self.system:
+            return () if self.scratch else problem.history
+        if problem.history and (own := problem.history[0]).role == "system":
+            return (Turn.of("system", f"{self.system}\n\n{own.text}"), *problem.history[1:])
+        return (Turn.of("system", self.system), *problem.history)
+
+    def chat(self, task: Task, problem: Problem) -> Chat:
+        return (*self.history(problem), Turn.of("user", self.write_prompt(task, problem)))
+
     def request(self, task: Task, problem: Problem, seed: int) -> Request:
         """Drafts pay only for a model that was trained to write in the rules' form."""
         drafter = Drafter(task, problem, self.form) if self.task and isinstance(task, Puzzle) else None
-        return Request(self.write_prompt(task, problem), seed, drafter)
+        return Request(self.write_prompt(task, problem), seed, drafter, history=self.history(problem))
 
     def review(self, request: Request, attempt: str) -> Request:
         """The request for a second attempt. A model that reads no English is shown the problem again."""
@@ -110,9 +139,23 @@ class Card(Config):
 
     def decoding(self, temperature: float | None = None, max_tokens: int | None = None) -> Decoding:
         """The model's own settings, except for those given."""
-        given = {"temperature": temperature, "max_tokens": max_tokens}
-        card = self.read(self.model_dump() | {k: v for k, v in given.items() if v is not None}, "decoding")
-        return Decoding(temperature=card.temperature, max_tokens=card.max_tokens)
+        card = self.changed(temperature=temperature, max_tokens=max_tokens)
+        return Decoding(**card.model_dump(include=set(Decoding.model_fields)))
+
+
+def _published(path: Path) -> dict[str, Any]:
+    """A config that gives a temperature samples unless it says not to, as vLLM reads it."""
+    config = {key: value for key, value in read_json(path).items() if value is not None}
+    if unapplied := [key for key, idle in UNAPPLIED.items() if config.get(key, idle) != idle]:
+        note(f"note: the model's generation config sets {', '.join(unapplied)}, which tersely does not apply")
+    if not config.get("do_sample", "temperature" in config):
+        return {"temperature": 0.0}
+    top_k = config.get("top_k")
+    return {
+        "temperature": config.get("temperature", 1.0),
+        "top_p": config.get("top_p"),
+        "top_k": top_k and max(0, top_k),
+    }
 
 
 class Shape(Config):
@@ -133,14 +176,16 @@ class Backend(Protocol):
     """A model that takes any number of calls at once, and batches or queues them itself."""
 
     card: Card
-    opens_thinking: bool  # whether its prompts end inside a thinking tag
     width: int  # this many problems at a time keep it busy
 
     async def lacks(self, need: Need) -> str | None:
         """Why it cannot do that, if it cannot."""
 
     async def complete(self, request: Request) -> Reply:
-        """The request has its limit and temperature. Cancelling the call stops the work."""
+        """Cancelling the call stops the work. Where the prompt opens the thinking tag, so does the reply."""
+
+    def show(self, request: Request) -> str:
+        """What the model would be given."""
 
     async def close(self) -> None: ...
 
@@ -159,34 +204,3 @@ async def using(backend: Backend, needs: Mapping[str, Collection[Need]]) -> Asyn
         raise Stopped(str(error)) from None
     finally:
         await backend.close()
-
-
-def is_url(model: str | Path) -> bool:
-    return "://" in str(model)
-
-
-def locate(model: str | Path, scorer: bool = False) -> str:
-    """A model folder's absolute path, or a Hub name. A run folder stands for its final model."""
-    path = Path(model).expanduser()
-    if is_url(model):
-        raise InputError("this needs weights, not a server; give a run folder, a model folder or a Hub name")
-    if (path / HEAD_FILE).is_file() and not scorer:
-        raise InputError(f"{model} is a scorer, and writes nothing; use it as in best-of-n:scorer={model}")
-    if (path / "config.json").is_file():
-        return str(path.resolve())
-    if (path / "config.toml").is_file():
-        if final := Run(path).summary().final_model:
-            return locate(Run(path).model_path(final), scorer)
-        raise InputError(f"{model} holds an evaluation and no model; give a folder made by train")
-    if path.exists() or path.is_absolute() or len(path.parts) > 2 or str(model).startswith((".", "runs/")):
-        raise InputError(f"there is no model in {model}; give a run folder, a model folder or a Hub name")
-    return str(model)
-
-
-def weights_stamp(source: str) -> list[tuple[str, int]]:
-    return sorted((file.name, file.stat().st_mtime_ns) for file in Path(source).glob("*.safetensors"))
-
-
-def require_torch() -> None:
-    if not all(map(find_spec, ("torch", "transformers", "numba"))):
-        raise InputError("local models need the 'train' extra; run: pip install 'tersely[train]'")

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field
 
 from tersely.core.thinking import final_text, still_thinking
+from tersely.core.trajectory import Usage, read_finish_reason
 from tersely.errors import CallError
 from tersely.models.base import Request
 from tersely.records import Reply
 from tersely.steps.texts import estimate_tokens
-from tersely.steps.verdicts import CUT_OFF
 
 
 class _Message(BaseModel):
@@ -33,14 +33,10 @@ class _Choice(BaseModel):
     logprobs: _Logprobs | None = None
 
 
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None  # reasoning tokens are part of these
-
-
 class _Completion(BaseModel):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: dict[str, Any] | None = None
+    model: str | None = None
 
 
 class Transcript:
@@ -52,12 +48,13 @@ class Transcript:
         self.apart = False  # whether the server has sent reasoning in a field of its own
         self.pieces: list[str] = []
         self.logprobs: list[float] = []
-        self.usage, self.finish_reason = _Usage(), ""
+        self.usage, self.finish_reason, self.model = Usage(), "", ""
 
     def add(self, data: Any) -> str:
         """Take a completion or a chunk of one, and return its text."""
         completion = _Completion.model_validate(data)
-        self.usage, text = completion.usage or self.usage, ""
+        self.usage = Usage.from_openai(completion.usage) if completion.usage else self.usage
+        self.model, text = completion.model or self.model, ""
         for choice in (completion.choices or [])[:1]:
             self.finish_reason = (choice.finish_reason or self.finish_reason).lower()
             tokens = (choice.logprobs and choice.logprobs.content) or []
@@ -84,18 +81,19 @@ class Transcript:
     def reply(self, streamed: bool, cut: bool = False) -> Reply:
         if not (cut or self.finish_reason or (self.pieces and not streamed)):
             raise CallError("the server's reply was empty, or broke off")
-        if self.finish_reason in ("content_filter", "error", "abort", "insufficient_system_resource"):
+        if (ending := read_finish_reason(self.finish_reason)) == "error":
             raise CallError(f"the server ended the reply with {self.finish_reason}")
         request, text = self.request, "".join(self.pieces)
         written, read = self.usage.completion_tokens, self.usage.prompt_tokens
         guess = len(self.pieces) if streamed else estimate_tokens(text)
         return Reply(
             text,
-            "cut" if cut else "length" if self.finish_reason in CUT_OFF else "stop",
+            "cut" if cut else ending,
             fmean(self.logprobs) if self.logprobs else None,
             written or max(1, min(guess, request.max_tokens or guess)),
             read or estimate_prompt(request),
             estimated=not (written and read),
+            model=self.model,
         )
 
 
@@ -107,4 +105,4 @@ def _after(text: str, echo: str) -> str:
 
 
 def estimate_prompt(request: Request) -> int:
-    return sum(estimate_tokens(text) + 4 for _, text in request.chat) + estimate_tokens(request.lead)
+    return sum(estimate_tokens(turn.tagged) + 4 for turn in request.chat) + estimate_tokens(request.lead)

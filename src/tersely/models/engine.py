@@ -24,6 +24,7 @@ class _Call:
     response: Response
     reply: asyncio.Future[Reply]
     seam: list[int]
+    opening: str  # the thinking tag, where the prompt opened it and no lead holds it
     stream: DecodeStream | None = None
     shown: int = 0
 
@@ -32,8 +33,8 @@ class Engine:
     """It keeps what it has read of earlier prompts, so make a new one after the weights change."""
 
     def __init__(self, model: LocalModel) -> None:
-        self.model, self.card, self.opens_thinking = model, model.card, model.opens_thinking
-        self.width, self.decoder = 2 * model.fitting([]), model.tokenizer.backend_tokenizer
+        self.model, self.card = model, model.card
+        self.width, self.decoder = 2 * model.room()[0], model.tokenizer.backend_tokenizer
         self.prompt_ids = lru_cache(self.width)(lambda chat: model.encode_prompts([chat])[0])
         self.threads = torch.get_num_threads()
         self.arrived: list[_Call] = []
@@ -48,8 +49,10 @@ class Engine:
         return "it knows only its task's own words" if wordy and self.card.scratch else None
 
     async def complete(self, request: Request) -> Reply:
-        response = self.model.blank(request, self.prompt_ids(request.chat))
-        call = _Call(request, response, asyncio.Future(), self.model.encode(request.lead)[-SEAM:])
+        prompt = self.prompt_ids(request.chat)
+        response, opening = self.model.blank(request, prompt), self.model.template.opening(prompt)
+        seam = list(response.prompt[len(prompt) :][-SEAM:])
+        call = _Call(request, response, asyncio.Future(), seam, "" if request.lead else opening)
         self.arrived.append(call)
         if not self.pump or self.pump.done():
             self.pump = asyncio.create_task(self._pump())
@@ -58,6 +61,9 @@ class Engine:
         except asyncio.CancelledError:
             response.dropped = True
             raise
+
+    def show(self, request: Request) -> str:
+        return self.decoder.decode(self.prompt_ids(request.chat), False)
 
     async def close(self) -> None:
         if self.pump:
@@ -88,17 +94,16 @@ class Engine:
         if model.server:  # only training comes this way, and it watches nothing
             for temperature in {call.request.temperature for call in new}:
                 alike = [call.response for call in new if call.request.temperature == temperature]
-                model.server.sample(alike, temperature or 0, model.stop_ids, None)
+                model.server.sample(alike, self.card.sampling(temperature), model.stop_ids, None)
             return responses
         if torch.get_num_threads() != self.threads:  # each thread has a count of its own
             torch.set_num_threads(self.threads)
         with model.autocast():
-            batch = self.batch = self.batch or Batch(model.network, model.stop_ids, 0, remember=True)
-            if new:
-                fitting = model.fitting(responses)
-                batch.size = min(fitting, batch.size) if batch.rows or batch.waiting else fitting
+            batch = self.batch = self.batch or Batch(
+                model.network, model.stop_ids, *model.room(), remember=True
+            )
             for call in new:
-                batch.add(call.response, call.request.temperature or 0)
+                batch.add(call.response, self.card.sampling(call.request.temperature))
             return batch.step()
 
     def _show_progress(self, ended: list[Response]) -> None:
@@ -106,9 +111,10 @@ class Engine:
         for call in map(self.calls.__getitem__, ended + writing):
             if watch := call.request.watch:
                 call.stream = call.stream or DecodeStream(call.seam, skip_special_tokens=False)
-                for token in call.response.ids[call.shown :]:
+                for place, token in enumerate(call.response.ids[call.shown :], call.shown):
                     if token not in self.model.stop_ids:
-                        call.response.dropped |= watch(call.stream.step(self.decoder, token) or "")
+                        piece = call.stream.step(self.decoder, token) or ""
+                        call.response.dropped |= watch(piece if place else call.opening + piece)
                 call.shown = len(call.response.ids)
 
     def _reply(self, call: _Call) -> Reply:
@@ -119,7 +125,7 @@ class Engine:
             return Reply(call.request.options[chosen], "cut", *cost)
         stopped = ids[-1] in self.model.stop_ids
         whole = self.decoder.decode(call.seam + ids[: len(ids) - stopped], False)
-        text = whole[len(self.decoder.decode(call.seam, False)) :]
+        text = call.opening + whole[len(self.decoder.decode(call.seam, False)) :]
         if stopped:
             return Reply(text, "stop", *cost)
         cut = response.dropped or ids[-1] in response.stops

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tersely.core.decoding import MAX_TOKENS, Decoding
+from tersely.core.trajectory import Chat
 from tersely.errors import CallError
-from tersely.models.base import Backend, Chat, Request
-from tersely.records import Decoding, Problem, Reply
+from tersely.models.base import Backend, Request
+from tersely.records import Problem, Reply
 from tersely.tasks import Task
 from tersely.waiting import together
 
@@ -33,7 +35,6 @@ class Job:
     problem: Problem
     decoding: Decoding
     seed: int
-    history: Chat = ()
     listener: Callable[[str], None] | None = None  # hears the answer as it is written, where that can be
     budget: int | None = None  # tokens that it may write
 
@@ -57,19 +58,20 @@ class Job:
         return sum(min(counts)[1] for counts in self.read.values()) + self.scored
 
     @property
-    def varied(self) -> float:
-        return self.decoding.temperature or VARIED
+    def varied(self) -> float | None:
+        """None leaves it to the server."""
+        return VARIED if self.decoding.temperature == 0 else self.decoding.temperature
 
     @property
     def room(self) -> int:
         """The longest that the next response can be."""
-        left = self.decoding.max_tokens if self.budget is None else self.budget - self.tokens
-        return min(self.decoding.max_tokens, left)
+        left = self.decoding.limit if self.budget is None else self.budget - self.tokens
+        return min(self.decoding.limit, left)
 
     def request(self, **changes: Any) -> Request:
         """The problem's request. Each has a seed of its own, and the nth is the same in every strategy."""
         seed = derive_seed(self.seed, next(self._attempts))
-        usual: dict[str, Any] = {"history": self.history, "temperature": self.decoding.temperature}
+        usual: dict[str, Any] = {"temperature": self.decoding.temperature}
         return self.backend.card.request(self.task, self.problem, seed)._replace(**usual | changes)
 
     async def ask(self, requests: Sequence[Request], aside: bool = False) -> list[Reply]:
@@ -117,15 +119,17 @@ class Job:
         return False
 
     async def _call(self, request: Request, aside: bool) -> Reply | CallError:
+        limit = request.max_tokens or 0
         try:
-            reply = await self.backend.complete(request)
+            reply = await self.backend.complete(
+                request._replace(max_tokens=limit if limit <= MAX_TOKENS else None)
+            )
         except CallError as error:
             return error
         self.replies.append(reply)
         self.read.setdefault(request.chat, []).append((reply.estimated, reply.prompt_tokens))
         if not aside:
             self.written.append((request.lead, reply.text))
-        limit = request.max_tokens or 0
-        if reply.tokens > limit and (self.budget is not None or limit < self.decoding.max_tokens):
+        if reply.tokens > limit and (self.budget is not None or limit < self.decoding.limit):
             return CallError(f"the server wrote {reply.tokens:,} tokens where the budget was {limit:,}")
         return reply

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
+from tersely.core.decoding import Sampling
+from tersely.models.choosing import token_logprobs
 from tersely.models.decoders import PlainDecoder
 
 
@@ -67,7 +68,7 @@ class LatentDecoder(PlainDecoder):
 
 
 def read_latent(
-    network: PreTrainedModel, prompts: Sequence[list[int]], responses: Sequence[list[int]], temperature: float
+    network: PreTrainedModel, prompts: Sequence[list[int]], responses: Sequence[list[int]], sampling: Sampling
 ) -> Tensor:
     """The responses' log-probs, flat. Each begins with as many markers, and gradients flow through those."""
     thoughts = thoughts_of(network)
@@ -84,7 +85,7 @@ def read_latent(
         decoder.mask = torch.nn.functional.pad(decoder.mask, (0, width), value=True)
         last = max(len(prompt) + len(ids) for prompt, ids in zip(prompts, responses, strict=True)) - 1
         logits = torch.cat([logits, decoder.advance(words[:, :-1], positions.clamp(max=last), width)], 1)
-    logp = -cross_entropy((logits.float() / temperature).flatten(0, 1), words.flatten(), reduction="none")
+    logp = token_logprobs(logits.flatten(0, 1), words.flatten(), sampling)
     padded = torch.nn.functional.pad(logp.view_as(words), (count, 0))
     lengths = torch.tensor([len(ids) for ids in responses], device=device)
     return padded[torch.arange(padded.shape[1], device=device) < lengths[:, None]]

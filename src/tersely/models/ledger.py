@@ -10,13 +10,27 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from tersely.errors import CallError, Stopped
+from tersely.core.decoding import MAX_TOKENS
+from tersely.core.trajectory import Chat
+from tersely.errors import CallError, InputError, Stopped
 from tersely.models.base import Backend, Need, Request
 from tersely.models.completions import estimate_prompt
+from tersely.progress import note
 from tersely.records import Reply
 
 FAILURES_IN_A_ROW = 50  # then the server is taken to be down
 PROMPT_MARGIN = 64  # tokens that a chat template may add
+FIRST_SHARE = 4096  # tokens set aside for a call that has no limit, until replies show that they need more
+REPLAYS, REPLAY_TOKENS = 3, 32  # stored calls that are begun again to recognise a server's model
+
+
+class Replay(BaseModel):
+    """Enough of a request to send it again."""
+
+    prompt: str
+    seed: int
+    temperature: float | None
+    history: Chat
 
 
 class Call(BaseModel):
@@ -24,15 +38,21 @@ class Call(BaseModel):
 
     key: str
     reply: Reply
+    replay: Replay | None = None
+
+
+class ModelChanged(InputError):
+    """A server no longer answers as it did when the stored calls were made."""
 
 
 class Ledger:
     def __init__(self, backend: Backend, path: Path | None = None, most: int | None = None) -> None:
         """`most` limits the tokens, written and read, of all calls, those already in `path` included."""
         self.backend, self.path, self.most = backend, path, most
-        self.card, self.opens_thinking, self.width = backend.card, backend.opens_thinking, backend.width
+        self.card, self.width = backend.card, backend.width
         self.replies: dict[str, Reply] = {}
-        self.spent = self.reserved = self.failures = self.busy = 0
+        self.replays: list[Call] = []
+        self.spent = self.reserved = self.failures = self.busy = self.longest = 0
         self.queue, self.settled = asyncio.Lock(), asyncio.Event()
         self.clock, self.ticked = 0.0, time.monotonic()
         if path and path.exists():
@@ -44,34 +64,84 @@ class Ledger:
     async def lacks(self, need: Need) -> str | None:
         return await self.backend.lacks(need)
 
+    def show(self, request: Request) -> str:
+        return self.backend.show(request)
+
     async def close(self) -> None:
         await self.backend.close()
 
     async def complete(self, request: Request) -> Reply:
         key = hashlib.sha256(ascii(request._replace(drafter=None)).encode()).hexdigest()[:32]
-        if key in self.replies:
-            return self.replies[key]
+        while key not in self.replies:
+            async with self._allowance(request) as limit:
+                reply = await self._call(request._replace(max_tokens=limit))
+                if (
+                    limit != request.max_tokens
+                    and reply.finish_reason == "length"
+                    and reply.tokens >= (limit or 0)
+                ):
+                    self._store(Call(key="", reply=reply))  # it only outgrew its share, and gets a larger one
+                    continue
+                plain = len(self.replays) < REPLAYS and not (
+                    request.lead or request.one_line or request.options
+                )
+                self._store(Call(key=key, reply=reply, replay=Replay(**request._asdict()) if plain else None))
+        return self.replies[key]
+
+    async def require_same_model(self) -> None:
+        """Begin a few stored calls again. A server that repeats itself, but not them, has another model."""
+        names, changed = {reply.model for reply in self.replies.values()}, 0
+        try:
+            for call in self.replays:
+                assert call.replay
+                request = Request(**dict(call.replay), max_tokens=REPLAY_TOKENS)
+                if (reply := await self._replay(request)).model not in names:
+                    changed = REPLAYS
+                elif not _begin_alike(reply, call.reply):
+                    changed += _begin_alike(reply, await self._replay(request))
+        except CallError as error:
+            note(f"note: could not check that the server still has the same model: {error}")
+        finally:
+            await self.close()
+        if 2 * changed > len(self.replays):
+            raise ModelChanged(
+                f"the server's model is not the one that made the calls in {self.path}; choose another --out"
+            )
+
+    async def _replay(self, request: Request) -> Reply:
         async with self._allowance(request):
-            began = self._tick(+1)
-            try:
-                reply = await self.backend.complete(request)
-            except CallError as error:
-                self.failures += 1
-                if self.failures >= FAILURES_IN_A_ROW:
-                    raise Stopped(f"{self.failures} calls in a row failed; the last: {error}") from None
-                raise
-            finally:
-                seconds = self._tick(-1) - began
-            self.failures = 0
-            self._enter(call := Call(key=key, reply=replace(reply, seconds=seconds)))
+            self._store(Call(key="", reply=(reply := await self._call(request))))
+        return reply
+
+    async def _call(self, request: Request) -> Reply:
+        began = self._tick(+1)
+        try:
+            reply = await self.backend.complete(request)
+        except CallError as error:
+            self.failures += 1
+            if self.failures >= FAILURES_IN_A_ROW:
+                raise Stopped(f"{self.failures} calls in a row failed; the last: {error}") from None
+            raise
+        finally:
+            seconds = self._tick(-1) - began
+        self.failures = 0
+        return replace(reply, seconds=seconds)
+
+    def _store(self, call: Call) -> None:
+        self._enter(call)
         if self.path:
             with self.path.open("a", encoding="utf-8") as file:
-                file.write("\n" + call.model_dump_json())  # so that it never joins half a line
-        return call.reply
+                file.write(
+                    "\n" + call.model_dump_json(exclude_none=True)
+                )  # so that it never joins half a line
 
     def _enter(self, call: Call) -> None:
-        self.replies[call.key] = call.reply
+        """A call with no key was paid for, and is of no further use."""
+        if call.key:
+            self.replies[call.key] = call.reply
+        self.replays += [call] if call.replay else []
         self.spent += call.reply.tokens + call.reply.prompt_tokens
+        self.longest = max(self.longest, call.reply.tokens)
 
     def _tick(self, change: int) -> float:
         """A clock that shares each moment among the calls under way, so their times add up to the wall's."""
@@ -81,23 +151,40 @@ class Ledger:
         return self.clock
 
     @asynccontextmanager
-    async def _allowance(self, request: Request) -> AsyncIterator[None]:
-        """A call starts only if the limit would hold with it and all others at their longest."""
-        need = 0
+    async def _allowance(self, request: Request) -> AsyncIterator[int | None]:
+        """A call starts only if the limit would hold with it and all others at their longest.
+
+        This yields the call's own limit. Some servers do not hold their reasoning to one, so the first call
+        goes alone, and each later one is taken to be as long as the longest so far.
+        """
+        limit, need = request.max_tokens, 0
         if self.most is not None:
-            need = (request.max_tokens or 0) + 2 * estimate_prompt(request) + PROMPT_MARGIN
+            reading = 2 * estimate_prompt(request) + PROMPT_MARGIN
             async with self.queue:
-                while self.spent + self.reserved + need > self.most:
+                while True:
+                    left = self.most - self.spent - reading
+                    limit = request.max_tokens or min(max(FIRST_SHARE, 2 * self.longest), left, MAX_TOKENS)
+                    writing = max(limit, self.longest + (request.max_tokens is None))
+                    if self.reserved + writing <= left and (self.longest or not self.reserved):
+                        break
                     if not self.reserved:
                         raise Stopped(
                             f"{self.spent:,} of the {self.most:,} tokens allowed are spent, and the next "
-                            f"call could take {need:,}; raise --max-spend"
+                            f"call could take {reading + writing:,}; raise --max-spend"
                         )
                     self.settled.clear()
                     await self.settled.wait()
+            need = reading + writing
         self.reserved += need
         try:
-            yield
+            yield limit
         finally:
             self.reserved -= need
             self.settled.set()
+
+
+def _begin_alike(one: Reply, other: Reply) -> bool:
+    """A reply that was cut off need only be the other's beginning."""
+    short, long = sorted((one, other), key=lambda reply: len(reply.text.strip()))
+    text = short.text.strip()
+    return long.text.strip().startswith(text[:-1]) if not short.finished else text == long.text.strip()

@@ -2,27 +2,30 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 import transformers
-from jinja2 import TemplateError
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
-from tersely.core.thinking import with_think_tags
+from tersely.core.decoding import MAX_TOKENS, NO_LIMIT, Decoding
+from tersely.core.trajectory import Chat, Turn
 from tersely.errors import InputError, Overflow, quote
-from tersely.models.adapters import merge_adapters
+from tersely.models.adapters import merge_adapters, with_saved_adapter
 from tersely.models.attention import adopt, cache_shape, disown
-from tersely.models.base import CARD_FILE, MAX_TOKENS, Card, Chat, Request, as_messages
+from tersely.models.base import Card, Request
+from tersely.models.chat import ChatTemplate
 from tersely.models.latent import Thoughts
 from tersely.models.sampler import Response, sample
+from tersely.models.sources import CARD_FILE, adapter_base, settings_folder
 from tersely.models.vllm import VllmSampler
 from tersely.models.world import World
-from tersely.records import THOUGHT, Decoding, Rollout
+from tersely.records import THOUGHT, Rollout
+from tersely.steps.texts import runs_away
 
 CPU_BATCH_BYTES = 2**31
 CPU_BATCH, GPU_BATCH = 128, 1024  # rows at most
@@ -44,9 +47,12 @@ def load_pretrained(
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """Weights to be trained stay in fp32, where small updates are not rounded away."""
     dtype = torch.bfloat16 if prefers_bf16(best_device()) and not trainable else torch.float32
+    base, trust = adapter_base(source), {"trust_remote_code": trust_remote_code}
+    own_words = not base or (settings_folder(source) / "tokenizer_config.json").is_file()
     try:
-        network = kind.from_pretrained(source, dtype=dtype, trust_remote_code=trust_remote_code)
-        return network, AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
+        network, report = kind.from_pretrained(base or source, dtype=dtype, output_loading_info=True, **trust)
+        tokenizer = AutoTokenizer.from_pretrained(source if own_words else base, **trust)
+        network = with_saved_adapter(network, str(source)) if base else network
     except (OSError, ValueError, SafetensorError) as error:
         if "trust_remote_code" in str(error):
             raise InputError(
@@ -57,6 +63,12 @@ def load_pretrained(
         raise InputError(
             f"cannot load the model {source} ({str(error).strip().splitlines()[0]}); {remedy}"
         ) from None
+    if missing := sorted(report["missing_keys"]):  # Transformers would fill them in at random
+        raise InputError(
+            f"{base or source} lacks {len(missing):,} of the weights that {type(network).__name__} needs, "
+            f"such as {missing[0]}; give a model of that kind, or restore its files"
+        )
+    return network, tokenizer
 
 
 class LocalModel:
@@ -65,6 +77,7 @@ class LocalModel:
         self.network = network.to(best_device()).eval()
         adopt(self.network)
         self.tokenizer, self.card = tokenizer, card
+        self.template = ChatTemplate(tokenizer, card)
         self.policy = self.network  # what training updates; under FSDP, a sharded copy
         self.world = World()
         self.server: VllmSampler | None = None
@@ -91,9 +104,13 @@ class LocalModel:
                 self.network.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
 
     @classmethod
-    def load(cls, source: str | Path, *, trainable: bool = False, trust_remote_code: bool = False) -> Self:
+    def load(
+        cls, source: str | Path, *, trainable: bool = False, trust_remote_code: bool = False, **settings: Any
+    ) -> Self:
+        """`settings` replace those of its card."""
+        card = Card.of(source).changed(**settings)
         network, tokenizer = load_pretrained(AutoModelForCausalLM, source, trust_remote_code, trainable)
-        return cls(network, tokenizer, Card.of(str(source)))
+        return cls(network, tokenizer, card)
 
     def save(self, folder: Path) -> None:
         """Adapters are merged into the weights for good, so that plain Transformers loads the folder."""
@@ -121,42 +138,25 @@ class LocalModel:
         return self.tokenizer.eos_token_id
 
     @cached_property
-    def opens_thinking(self) -> bool:
-        if not self.tokenizer.chat_template:
-            return False
-        return (
-            with_think_tags(self.tokenizer.decode(self.encode_prompts(["?"])[0])).rstrip().endswith("<think>")
-        )
-
-    @cached_property
     def _line_ends(self) -> set[int]:
         return set(filter(self._newlines, range(len(self.tokenizer))))
 
     @cached_property
     def context(self) -> int:
-        return getattr(self.network.config.get_text_config(), "max_position_embeddings", None) or 2**31
+        return getattr(self.network.config.get_text_config(), "max_position_embeddings", None) or MAX_TOKENS
 
     def encode_prompts(self, prompts: Sequence[str | Chat]) -> list[list[int]]:
         """The one place where prompts become ids, for supervised training and sampling alike."""
-        chats = {each: (("user", each),) if isinstance(each, str) else each for each in prompts}
-        if self.tokenizer.chat_template:
-            try:
-                encoded = self.tokenizer.apply_chat_template(
-                    list(map(as_messages, chats.values())), add_generation_prompt=True, return_dict=False
-                )
-            except TemplateError as error:
-                raise InputError(f"the model's chat template refuses these messages: {error}") from None
-        else:
-            texts = ["\n".join(text for _, text in chat) for chat in chats.values()]
-            encoded = [each.ids for each in self.tokenizer.backend_tokenizer.encode_batch_fast(texts)]
+        chats = {each: (Turn.of("user", each),) if isinstance(each, str) else each for each in prompts}
+        encoded = self.template.encode(list(chats.values()))
         unknown = self.tokenizer.unk_token_id
         for chat, own in zip(chats.values(), encoded, strict=True):
-            if self.card.scratch and unknown in own and unknown in self.encode(chat[-1][1]):
+            if self.card.scratch and unknown in own and unknown in self.encode(chat[-1].text):
                 raise InputError(
-                    f"this model cannot read {quote(chat[-1][1])}: it was made for {self.card.task}"
+                    f"this model cannot read {quote(chat[-1].text)}: it was made for {self.card.task}"
                 )
             if len(own) >= self.context:
-                raise Overflow(f"{quote(chat[-1][1])} overflows the model's {self.context}-token context")
+                raise Overflow(f"{quote(chat[-1].text)} overflows the model's {self.context}-token context")
         ids = dict(zip(chats, encoded, strict=True))
         return [ids[prompt] for prompt in prompts]
 
@@ -176,26 +176,30 @@ class LocalModel:
             return []
         prompts = self.encode_prompts([request.chat for request in requests])
         responses = [self.blank(*each, decoding.max_tokens) for each in zip(requests, prompts, strict=True)]
+        sampling = decoding.sampling()
         if self.server:
-            self.server.sample(responses, decoding.temperature, self.stop_ids, advance)
+            self.server.sample(responses, sampling, self.stop_ids, advance)
         else:
             # Alike prompts go together, so that they are read once and their rows are about as long.
             waiting = sorted(responses, key=lambda response: (len(response.prompt), response.prompt))
             with self.autocast():
-                sample(
-                    self.network, waiting, decoding.temperature, self.stop_ids, advance, self.fitting(waiting)
-                )
+                sample(self.network, waiting, sampling, self.stop_ids, advance, *self.room())
         return list(map(self.rollout, responses))
 
-    def blank(self, request: Request, prompt: list[int], most: int = MAX_TOKENS) -> Response:
+    def blank(self, request: Request, prompt: list[int], most: int | None = None) -> Response:
         """The response to be written after the prompt's ids."""
-        if len(prompt := prompt + self.encode(request.lead)) >= self.context:
+        lead = request.lead.removeprefix(self.template.opening(prompt))
+        if len(prompt := prompt + self.encode(lead)) >= self.context:
             raise Overflow(f"the response overflows the model's {self.context}-token context")
-        limit = min(most, request.max_tokens or most, self.context - len(prompt))
+        asked = min(most or NO_LIMIT, request.max_tokens or NO_LIMIT)
+        limit, loops = min(asked, self.context - len(prompt)), self._loops if asked == NO_LIMIT else None
         plain = request.lead or request.one_line or request.watch or request.options
         drafter = self._in_tokens(request.drafter) if request.drafter and not plain else None
         stops, options = self._line_ends if request.one_line else (), list(map(self.encode, request.options))
-        return Response(tuple(prompt), request.seed, limit, drafter, stops, options)
+        return Response(tuple(prompt), request.seed, limit, drafter, stops, options, loops)
+
+    def _loops(self, ids: list[int]) -> bool:
+        return runs_away(self.tokenizer.backend_tokenizer.decode(ids, False))
 
     def _in_tokens(self, drafter: Callable[[str], str]) -> Callable[[list[int]], Sequence[int]]:
         decode, line = self.tokenizer.backend_tokenizer.decode, 0
@@ -214,19 +218,21 @@ class LocalModel:
         text = self.tokenizer.backend_tokenizer.decode(
             ids[:-1] if stopped else ids, skip_special_tokens=False
         )
+        text = self.template.opening(response.prompt) + text
         return Rollout(list(response.prompt), ids, response.logprobs, text, "stop" if stopped else "length")
 
-    def fitting(self, responses: Iterable[Response]) -> int:
-        """As many rows as fit in memory with caches as full as the longest of these can get."""
-        length = max((len(response.prompt) + response.limit for response in responses), default=1)
+    def room(self) -> tuple[int, int]:
+        """The rows, and the cached tokens, that a batch has memory for."""
         network, device = self.network, self.network.device
-        cache_bytes = 2 * length * math.prod(cache_shape(network)) * network.dtype.itemsize
-        row_bytes = 1.25 * cache_bytes + 64 * network.config.get_text_config().vocab_size
         budget, most = CPU_BATCH_BYTES, CPU_BATCH
         if device.type == "cuda":
             budget, most = torch.cuda.mem_get_info(device)[0] // 2, GPU_BATCH
-        return max(1, min(most, int(budget / row_bytes)))
+        row_bytes = 64 * network.config.get_text_config().vocab_size
+        token_bytes = 1.25 * 2 * math.prod(cache_shape(network)) * network.dtype.itemsize
+        rows = max(1, min(most, budget // 4 // row_bytes))
+        return rows, int((budget - rows * row_bytes) / token_bytes)
 
-    def token_lines(self, ids: Sequence[int]) -> list[int]:
+    def token_lines(self, rollout: Rollout) -> list[int]:
         """The line of the response on which each sampled token begins."""
-        return list(itertools.accumulate(map(self._newlines, ids[:-1]), initial=0))
+        first = self.template.opening(rollout.prompt_ids).count("\n")
+        return list(itertools.accumulate(map(self._newlines, rollout.ids[:-1]), initial=first))

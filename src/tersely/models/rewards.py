@@ -10,10 +10,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification
 
+from tersely.core.trajectory import Turn
 from tersely.errors import InputError
-from tersely.models.base import HEAD_FILE, Card, as_messages
+from tersely.models.base import Card, as_messages
 from tersely.models.local import LocalModel, best_device, load_pretrained
 from tersely.models.scoring import passes, read
+from tersely.models.sources import HEAD_FILE
 from tersely.models.value_head import ValueHead
 from tersely.records import Problem, Reply
 from tersely.steps.verdicts import step_ends
@@ -36,17 +38,21 @@ class Marked(NamedTuple):
 
 def mark(model: LocalModel, task: Task, problem: Problem, drafts: Sequence[Reply]) -> list[Marked | None]:
     """None stands for a response that overflows the model's context."""
-    (prompt,) = model.encode_prompts([model.card.write_prompt(task, problem)])
-    texts = [draft.text for draft in drafts]
+    (prompt,) = model.encode_prompts([model.card.chat(task, problem)])
+    texts = [draft.text.removeprefix(model.template.opening(prompt)) for draft in drafts]
     marked: list[Marked | None] = []
-    for draft, encoding in zip(
-        drafts, model.tokenizer.backend_tokenizer.encode_batch(texts, add_special_tokens=False), strict=True
+    for draft, text, encoding in zip(
+        drafts,
+        texts,
+        model.tokenizer.backend_tokenizer.encode_batch(texts, add_special_tokens=False),
+        strict=True,
     ):
         starts, ids = (
             [start for start, _ in encoding.offsets],
             encoding.ids + [model.end_id] * (1 + draft.finished),
         )
-        marks = [bisect.bisect_left(starts, end) for end in step_ends(task, problem, draft.text)]
+        skipped = len(draft.text) - len(text)
+        marks = [bisect.bisect_left(starts, end - skipped) for end in step_ends(task, problem, draft.text)]
         marked.append(Marked(prompt, ids, marks) if len(prompt) + len(ids) <= model.context else None)
     return marked
 
@@ -96,7 +102,7 @@ class HubReward:
     def _value(self, prompt: str, response: str) -> Valued:
         tokenizer = self.tokenizer
         if tokenizer.chat_template:
-            chat = as_messages((("user", prompt), ("assistant", response)))
+            chat = as_messages((Turn.of("user", prompt), Turn.of("assistant", response)))
             inputs = tokenizer.apply_chat_template(chat, return_tensors="pt", return_dict=True)
         else:
             inputs = tokenizer(prompt.strip(), response, return_tensors="pt", verbose=False)

@@ -10,13 +10,18 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from tersely.core.decoding import NO_LIMIT, Sampling
 from tersely.models.attention import is_fast
+from tersely.models.choosing import outside
 from tersely.models.cpu.blueprint import runs_natively
 from tersely.models.cpu.decoder import CpuDecoder
 from tersely.models.decoders import Decoder, FastDecoder, PlainDecoder, Prompt
 from tersely.models.latent import LatentDecoder, thoughts_of
 
 REFILL_AT = 0.8  # of the batch
+ALLOWANCE = 128  # tokens that a row is expected to grow by, when it is admitted
+CHECK_EVERY = 32  # steps, between looks at how full the cache is
+LOOP_CHECK = 128  # tokens, between looks for a loop
 
 
 @dataclass(slots=True, eq=False)
@@ -29,9 +34,14 @@ class Response:
     drafter: Callable[[list[int]], Sequence[int]] | None = None
     stops: Collection[int] = ()  # tokens that end this response, besides the model's own
     options: Sequence[list[int]] = ()  # it must begin like one of these, and ends once only one is left
+    loops: Callable[[list[int]], bool] | None = None  # if it says so, the response is cut off
     dropped: bool = False  # set it to end the response where it stands
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # at the temperature; at 1 when greedy
+
+    def length(self, more: int) -> int:
+        """Its positions in the cache after that many more tokens."""
+        return len(self.prompt) + min(self.limit, len(self.ids) + more)
 
     def open_options(self) -> list[list[int]]:
         return [option for option in self.options if option[: len(self.ids)] == self.ids]
@@ -47,8 +57,8 @@ class _Row:
     So neither the drafts nor the rest of the batch can change what is sampled.
     """
 
-    def __init__(self, response: Response, temperature: float) -> None:
-        self.response, self.temperature = response, temperature
+    def __init__(self, response: Response, sampling: Sampling) -> None:
+        self.response, self.sampling = response, sampling
         self.rng = random.Random(f"{response.seed} {response.prompt}")
         self.draws = [1 - self.rng.random()]  # for the next token, and for one after each drafted token
         self.draft: Sequence[int] = ()
@@ -69,6 +79,9 @@ class _Row:
             or response.ids[-1] in response.stops
             or len(response.ids) == response.limit
             or (bool(response.options) and len(response.open_options()) == 1)
+            or bool(
+                response.loops and len(response.ids) % LOOP_CHECK < count and response.loops(response.ids)
+            )
         )
 
     def propose(self, drafting: bool) -> list[int]:
@@ -82,31 +95,72 @@ class _Row:
 
 
 class Batch:
-    """Responses being written, at most `size` at a time and in the order given. More may join at any step."""
+    """Responses being written, in the order given. More may join at any step.
+
+    It holds at most `size` rows and `capacity` cached tokens. When the rows outgrow that, the shortest wait
+    again, and are read afresh once there is room. So a high limit costs nothing until a response uses it.
+    """
 
     def __init__(
-        self, network: PreTrainedModel, stop_ids: Collection[int], size: int, remember: bool = False
+        self,
+        network: PreTrainedModel,
+        stop_ids: Collection[int],
+        size: int,
+        capacity: int = NO_LIMIT,
+        remember: bool = False,
     ):
         """With `remember`, a prompt that begins like an earlier one is read only from where they part."""
-        self.stop_ids, self.size, self.decoder = stop_ids, size, _decoder(network, remember)
+        self.stop_ids, self.size, self.capacity = stop_ids, size, capacity
+        self.decoder, self.steps = _decoder(network, remember), 0
+        # Continuous thoughts cannot be read afresh, so their rows get room for their whole limit.
+        self.allowance = NO_LIMIT if thoughts_of(network) else ALLOWANCE
         self.waiting: deque[_Row] = deque()
         self.rows: list[_Row] = []
 
-    def add(self, response: Response, temperature: float) -> None:
-        self.waiting.append(_Row(response, temperature))
+    def add(self, response: Response, sampling: Sampling) -> None:
+        self.waiting.append(_Row(response, sampling))
+
+    def _cached(self, lengths: list[int]) -> int:
+        """A decoder that cannot refill pads its rows to the longest."""
+        return sum(lengths) if self.decoder.refills else len(lengths) * max(lengths, default=0)
+
+    def _admit(self) -> list[_Row]:
+        if not self.waiting or len(self.rows) > REFILL_AT * self.size * self.decoder.refills:
+            return []
+        lengths, new = [row.response.length(self.allowance) for row in self.rows], list[_Row]()
+        if self._cached(lengths) > REFILL_AT * self.capacity:
+            return []
+        while self.waiting and len(lengths) < self.size:
+            lengths.append(self.waiting[0].response.length(self.allowance))
+            if len(lengths) > 1 and self._cached(lengths) > self.capacity:
+                break
+            new.append(self.waiting.popleft())
+        return new
+
+    def _preempt(self) -> None:
+        lengths = [row.response.length(CHECK_EVERY) for row in self.rows]
+        kept = sorted(range(len(lengths)), key=lambda place: -lengths[place])
+        while len(kept) > 1 and self._cached([lengths[place] for place in kept]) > self.capacity:
+            (row := self.rows[kept.pop()]).propose(drafting=False)
+            self.waiting.appendleft(row)
+        if len(kept) < len(lengths):
+            self._remove(sorted(set(range(len(lengths))) - set(kept)))
 
     @torch.inference_mode()
     def step(self) -> list[Response]:
         """Start more responses, or write on. Returns those that have ended."""
-        rows, decoder = self.rows, self.decoder
-        if dropped := [place for place, row in enumerate(rows) if row.response.dropped]:
+        if dropped := [place for place, row in enumerate(self.rows) if row.response.dropped]:
             return self._remove(dropped)
         if self.waiting and self.waiting[0].response.dropped:
             return [self.waiting.popleft().response]
-        if self.waiting and len(rows) <= REFILL_AT * self.size * decoder.refills:
+        self.steps += 1
+        if self.steps % CHECK_EVERY == 0:
+            self._preempt()
+        rows, decoder = self.rows, self.decoder
+        if admitted := self._admit():
             first = len(rows)
-            rows += [self.waiting.popleft() for _ in range(min(self.size - first, len(self.waiting)))]
-            new = [row.response.prompt for row in rows[first:]]
+            rows += admitted
+            new = [(*row.response.prompt, *row.response.ids) for row in admitted]
             prompts = sorted(set(new), key=lambda prompt: (-len(prompt), prompt))
             index = {prompt: place for place, prompt in enumerate(prompts)}
             logits = decoder.start(prompts, [index[prompt] for prompt in new])
@@ -124,22 +178,28 @@ class Batch:
 
     def _choose(self, logits: Any, rows: list[_Row]) -> tuple[list[int], list[float]]:
         draws: list[float] = []
-        places = defaultdict[float, list[int]](list)  # by temperature
+        places = defaultdict[Sampling, list[int]](list)
         for row in rows:
             if allowed := row.response.options and row.response.allowed():
                 kept = logits[len(draws), allowed]
                 logits[len(draws)] = -math.inf
                 logits[len(draws), allowed] = kept
-            places[row.temperature] += range(len(draws), len(draws) + len(row.draft) + 1)
+            places[row.sampling] += range(len(draws), len(draws) + len(row.draft) + 1)
             draws += row.draws[: len(row.draft) + 1]
         if len(places) == 1:
-            return self.decoder.choose(logits, rows[0].temperature, draws)
+            return self._draw(logits, rows[0].sampling, draws)
         tokens, logprobs = [0] * len(draws), [0.0] * len(draws)
-        for temperature, own in places.items():
-            chosen = self.decoder.choose(logits[own], temperature, [draws[at] for at in own])
+        for sampling, own in places.items():
+            chosen = self._draw(logits[own], sampling, [draws[at] for at in own])
             for at, token, logprob in zip(own, *chosen, strict=True):
                 tokens[at], logprobs[at] = token, logprob
         return tokens, logprobs
+
+    def _draw(self, logits: Any, sampling: Sampling, draws: list[float]) -> tuple[list[int], list[float]]:
+        if sampling.truncates:
+            shared = torch.as_tensor(logits)  # the CPU kernels' array, changed in place
+            shared.masked_fill_(outside(shared, sampling), -math.inf)
+        return self.decoder.choose(logits, sampling.temperature, draws)
 
     def _remove(self, places: list[int]) -> list[Response]:
         ended, kept = [self.rows[place].response for place in places], _fill_gaps(len(self.rows), places)
@@ -152,15 +212,16 @@ class Batch:
 def sample(
     network: PreTrainedModel,
     responses: Sequence[Response],
-    temperature: float,
+    sampling: Sampling,
     stop_ids: Collection[int],
     advance: Callable[[int], None] | None = None,
     batch: int = 2**31,
+    capacity: int = NO_LIMIT,
 ) -> None:
     """Write each response to its stop token or its limit, at most `batch` at a time and in their order."""
-    writing = Batch(network, stop_ids, batch)
+    writing = Batch(network, stop_ids, batch, capacity)
     for response in responses:
-        writing.add(response, temperature)
+        writing.add(response, sampling)
     while writing.rows or writing.waiting:
         if (ended := writing.step()) and advance:
             advance(len(ended))

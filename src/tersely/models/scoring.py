@@ -9,11 +9,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
+from tersely.core.decoding import PLAIN, Sampling
 from tersely.models.attention import Block, Packed, is_fast
+from tersely.models.choosing import token_logprobs
 from tersely.models.cpu.blueprint import runs_natively
 from tersely.models.cpu.scorer import CpuScorer
 from tersely.models.latent import read_latent, thoughts_of
@@ -83,16 +84,16 @@ def own_gradient(parameter: Tensor) -> Tensor:
 def read(
     network: PreTrainedModel,
     sequences: Sequence[Continuation],
-    temperature: float | None = 1.0,
+    sampling: Sampling | None = PLAIN,
     gradient: Callable[[Tensor], Tensor] = own_gradient,
 ) -> Reading:
-    """One pass. With no temperature, it stops short of the log-probs.
+    """One pass. With no `sampling`, it stops short of the log-probs.
 
     For a model that runs natively, `gradient` says where each parameter's is to be added up.
     """
     if thoughts_of(network):
         prompts, responses = [s.prompt_ids for s in sequences], [s.ids for s in sequences]
-        logp = read_latent(network, prompts, responses, temperature or 1)
+        logp = read_latent(network, prompts, responses, sampling or PLAIN)
         return Reading(logp, logp.new_empty(0))
     *arrays, blocks = _pack(sequences)
     ids, positions, places, targets = (torch.from_numpy(np.array(each)).to(network.device) for each in arrays)
@@ -101,17 +102,17 @@ def read(
     if runs_natively(network):
         scorer = CpuScorer(network, blocks, gradient, too_long)
         hidden = scorer.hidden(ids, positions, places)
-        return Reading(_in_chunks(scorer.logprobs, network, hidden, targets, temperature), hidden)
+        return Reading(_in_chunks(scorer.logprobs, network, hidden, targets, sampling), hidden)
     _recompute(network, too_long)
     if not is_fast(network):
         output = network(input_ids=ids[None], use_cache=False, output_hidden_states=True)
         logits, hidden = output.logits[0, places].float(), output.hidden_states[-1][0, places]
-        return Reading(-cross_entropy(logits / (temperature or 1), targets, reduction="none"), hidden)
+        return Reading(token_logprobs(logits, targets, sampling or PLAIN), hidden)
     output = network.base_model(
         input_ids=ids[None], position_ids=positions[None], use_cache=False, layout=Packed(blocks)
     )
     hidden = output.last_hidden_state.squeeze(0).index_select(0, places)
-    return Reading(_in_chunks(partial(_head, network), network, hidden, targets, temperature), hidden)
+    return Reading(_in_chunks(partial(_head, network), network, hidden, targets, sampling), hidden)
 
 
 def _in_chunks(
@@ -119,24 +120,22 @@ def _in_chunks(
     network: PreTrainedModel,
     hidden: Tensor,
     targets: Tensor,
-    temperature: float | None,
+    sampling: Sampling | None,
 ) -> Tensor:
     """Only the last chunk's logits are held; the backward pass makes the others again."""
-    if temperature is None:
+    if sampling is None:
         return hidden.new_empty(0)
     size = max(1, LOGIT_FLOATS // network.config.vocab_size)
     *earlier, last = zip(hidden.split(size), targets.split(size), strict=True)
-    remade = [checkpoint(head, *chunk, temperature, use_reentrant=False) for chunk in earlier]
-    return torch.cat([*remade, head(*last, temperature)])
+    remade = [checkpoint(head, *chunk, sampling, use_reentrant=False) for chunk in earlier]
+    return torch.cat([*remade, head(*last, sampling)])
 
 
-def _head(network: PreTrainedModel, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
-    head = network.get_output_embeddings()
+def _head(network: PreTrainedModel, hidden: Tensor, targets: Tensor, sampling: Sampling) -> Tensor:
+    logits = network.get_output_embeddings()(hidden)
     if cap := getattr(network.config, "final_logit_softcapping", None):
-        logits = torch.tanh(head(hidden) / cap) * (cap / temperature)
-    else:
-        logits = head(hidden / temperature)  # no head on the fast path has a bias
-    return -cross_entropy(logits.float(), targets, reduction="none")
+        logits = torch.tanh(logits / cap) * cap
+    return token_logprobs(logits, targets, sampling)
 
 
 def _pack(

@@ -9,7 +9,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedTokenizerFast
 
-from tersely.models.base import MAX_TOKENS, Shape
+from tersely.core.decoding import MAX_TOKENS
+from tersely.models.base import Shape
 from tersely.steps.forms import KEYWORDS
 from tersely.tasks import Puzzle
 

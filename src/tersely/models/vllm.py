@@ -11,6 +11,7 @@ from typing import Any
 from safetensors.torch import save_file
 from transformers import PreTrainedModel
 
+from tersely.core.decoding import Sampling
 from tersely.errors import InputError
 from tersely.models.adapters import plain_weights
 from tersely.models.sampler import Response
@@ -39,7 +40,7 @@ class VllmSampler:
     def sample(
         self,
         responses: Sequence[Response],
-        temperature: float,
+        sampling: Sampling,
         stop_ids: Collection[int],
         advance: Callable[[int], None] | None,
     ) -> None:
@@ -51,7 +52,7 @@ class VllmSampler:
         jobs = [
             (r.prompt, hash((r.seed, r.prompt)) % 2**63, r.limit, [*stop_ids, *r.stops]) for r in responses
         ]
-        replies = self._ask({"reload": self.stale, "temperature": temperature, "jobs": jobs})
+        replies = self._ask({"reload": self.stale, "sampling": sampling._asdict(), "jobs": jobs})
         self.stale = False
         for response, (ids, logprobs) in zip(responses, replies, strict=True):
             response.ids, response.logprobs = ids, logprobs

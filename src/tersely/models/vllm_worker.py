@@ -46,7 +46,7 @@ def main() -> None:
         prompts, options = [], []
         for prompt, seed, limit, stops in request["jobs"]:
             prompts.append({"prompt_token_ids": prompt})
-            common = {"temperature": request["temperature"], "logprobs": 0, "detokenize": False}
+            common = {**request["sampling"], "logprobs": 0, "detokenize": False}
             options.append(SamplingParams(seed=seed, max_tokens=limit, stop_token_ids=stops, **common))
         outputs = [each.outputs[0] for each in engine.generate(prompts, options, use_tqdm=False)]
         logprobs = [[at[id].logprob for id, at in zip(o.token_ids, o.logprobs, strict=True)] for o in outputs]

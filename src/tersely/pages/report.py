@@ -35,6 +35,12 @@ def conclude(run: Run) -> Summary:
     return run.summary()
 
 
+def is_report(path: Path) -> bool:
+    with path.open("rb") as page:
+        start = page.read(2**16)
+    return " · tersely</title>".encode() in start and b"<h2>Results</h2>" in start
+
+
 def write_report(runs: Sequence[Run], path: Path) -> None:
     render("report.html", path, **_contents(runs))
 

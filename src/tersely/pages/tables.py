@@ -82,8 +82,9 @@ def strategies(results: Sequence[Result]) -> Table:
 def remarks(summary: Summary) -> list[str]:
     """What the table leaves out, and then which strategy to use."""
     lines = [
-        f"{r.name}: {r.errors:,} responses failed and are in no figure; samples/{r.name}.jsonl says why. "
-        "Repeating the command retries failed calls."
+        f"{r.name}: {r.errors:,} of {r.errors + r.samples:,} responses failed and are in no figure, so its accuracy "
+        f"could be from {r.accuracy * (1 - r.failed):.1%} to {r.accuracy * (1 - r.failed) + r.failed:.1%}. "
+        f"samples/{r.name}.jsonl says why, and repeating the command retries failed calls."
         for r in summary.results
         if r.errors
     ]
@@ -95,13 +96,15 @@ def remarks(summary: Summary) -> list[str]:
     ]
     if any(result.estimated for result in summary.results):
         lines.append("~ marks counts that are partly estimated, as the server gave none.")
-    if choice := summary.cheapest:
-        against = "It is also the most accurate."
-        if paired := choice.against_best:
-            gain, cut = _points(paired.accuracy_gain, paired.accuracy_gain_ci), paired.total_token_cut or 0
-            against = f"Against {paired.baseline}: {gain} points, {cut:.0%} fewer tokens."
+    if summary.left_out:
         lines.append(
-            f"Cheapest within a point of the best: --strategy {shlex.quote(choice.strategy)}\n{against}"
+            f"{summary.left_out:,} of the file's problems were left out, as the model was trained on them."
+        )
+    if summary.verdict:
+        lines.append(summary.verdict)
+    elif summary.cheapest:
+        lines.append(
+            f"Cheapest within a point of the best: --strategy {shlex.quote(summary.cheapest.strategy)}"
         )
     return lines
 
@@ -132,6 +135,8 @@ def comparisons(comparisons: Sequence[Comparison], unit: str = "steps") -> Table
         cut, span = getattr(each, f"{key}_cut"), getattr(each, f"{key}_cut_ci")
         if cut is not None and span is not None:
             change = f"{-cut:+.0%} ({-100 * span[1]:+.0f} to {-100 * span[0]:+.0f})"
+        if each.inconclusive:
+            gain, change = f"no result: {each.inconclusive}", "-"
         rows.append([f"{each.name} vs {each.baseline}", gain, change])
     return rows
 

@@ -3,13 +3,14 @@
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tersely.core.decoding import Decoding
 from tersely.models.base import Backend
 from tersely.models.job import Job, derive_seed
-from tersely.records import Decoding, Problem
+from tersely.records import Problem
 from tersely.server.asks import Ask
 from tersely.server.fields import Fields
 from tersely.strategies import Strategy
@@ -32,18 +33,19 @@ class Service:
 
 class Answer:
     def __init__(self, service: Service, ask: Ask) -> None:
-        *history, (_, text) = ask.chat
+        *history, asked = ask.chat
         usual, backend, self.service = service.decoding, service.backend, service
-        decoding = Decoding(
-            temperature=usual.temperature if ask.temperature is None else ask.temperature,
-            max_tokens=min(ask.max_completion_tokens or ask.max_tokens or usual.max_tokens, usual.max_tokens),
+        limits = filter(None, (ask.max_completion_tokens or ask.max_tokens, usual.max_tokens))
+        temperature = usual.temperature if ask.temperature is None else ask.temperature
+        decoding = usual.model_copy(
+            update={"temperature": temperature, "max_tokens": min(limits, default=None)}
         )
         seed = next(seed for seed in (ask.seed, service.seed, secrets.randbits(63)) if seed is not None)
-        problem, turns = _problem(service.task, text), () if backend.card.scratch else tuple(history)
+        problem = replace(_problem(service.task, asked.text), history=tuple(history))
         self.deltas: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
-        self.fields = [Fields(backend.opens_thinking, ask.stop) for _ in range(ask.n or 1)]
+        self.fields = [Fields(ask.stop) for _ in range(ask.n or 1)]
         self.jobs = [
-            Job(backend, service.task, problem, decoding, derive_seed(seed, index), turns)
+            Job(backend, service.task, problem, decoding, derive_seed(seed, index))
             for index in range(ask.n or 1)
         ]
         for index, job in enumerate(self.jobs if ask.stream else ()):

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from tersely.models.base import Chat
+from tersely.core.trajectory import Chat, Turn
 
 MOST_CHOICES = 16
 
@@ -68,6 +68,9 @@ class Ask(BaseModel):
     @property
     def chat(self) -> Chat:
         return tuple(
-            (message.role.replace("developer", "system"), "\n".join(part.text for part in message.content))
+            Turn.of(
+                "system" if message.role == "developer" else message.role,
+                "\n".join(part.text for part in message.content),
+            )
             for message in self.messages
         )

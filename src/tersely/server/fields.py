@@ -6,8 +6,8 @@ OPENING, CLOSING = "<think>", "</think>"
 
 
 class Fields:
-    def __init__(self, thinking: bool, stops: Sequence[str]) -> None:
-        self.thinking, self.stops = thinking, stops
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.thinking, self.stops = False, stops
         self.held, self.begun, self.stopped = "", False, False
 
     def add(self, piece: str, last: bool = False) -> Iterator[tuple[str, str]]:

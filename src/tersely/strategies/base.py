@@ -57,7 +57,7 @@ class Varying(Strategy):
 
     temperature: float | None = Field(None, gt=0, le=100)
 
-    def varied(self, job: Job) -> float:
+    def varied(self, job: Job) -> float | None:
         return self.temperature or job.varied
 
     async def sample(self, job: Job, count: int) -> list[Reply]:

@@ -4,8 +4,9 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from tersely.core.decoding import MAX_TOKENS, NO_LIMIT
 from tersely.core.thinking import still_thinking
-from tersely.models.base import MAX_TOKENS, Need, Request
+from tersely.models.base import Need, Request
 from tersely.models.job import Job
 from tersely.records import Reply
 from tersely.strategies.base import Strategy
@@ -14,16 +15,16 @@ from tersely.strategies.base import Strategy
 class Forcing(Strategy):
     uses: ClassVar[tuple[Need, ...]] = ("continuing",)
 
-    tokens: int = Field(MAX_TOKENS, ge=1, le=MAX_TOKENS)
+    tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
     answer_tokens: int = Field(24, ge=1, le=MAX_TOKENS)
 
     def allowance(self, job: Job, used: int = 0) -> int:
         """How much more it may think after `used` tokens, with room kept for the answer."""
-        room = min(job.room, job.decoding.max_tokens - used) - self.answer_tokens
-        return max(0 if used else 1, min(self.tokens - used, room))
+        room = min(job.room, job.decoding.limit - used) - self.answer_tokens
+        return max(0 if used else 1, min((self.tokens or NO_LIMIT) - used, room))
 
     def forced(self, job: Job, request: Request, text: str) -> Request:
-        closing = "\n</think>" * still_thinking(text, job.backend.opens_thinking)
+        closing = "\n</think>" * still_thinking(text)
         lead = f"{text}{closing}\n\nFinal answer:"
         return request._replace(lead=lead, one_line=True, watch=None, max_tokens=self.answer_tokens)
 

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
+from tersely.core.decoding import MAX_TOKENS, NO_LIMIT
 from tersely.core.thinking import thinking_end
-from tersely.models.base import MAX_TOKENS
 from tersely.models.job import Job
 from tersely.records import Reply
 from tersely.steps.votes import Poll
@@ -21,7 +21,7 @@ class EarlyExit(Forcing):
         text, used, poll = "", 0, Poll(job.task, job.problem)
         while True:
             before, answering = job.tokens, thinking_end(text) is not None
-            stretch = min(MAX_TOKENS if answering else self.every, self.allowance(job, used))
+            stretch = min(NO_LIMIT if answering else self.every, self.allowance(job, used))
             request = job.request(lead=text, max_tokens=stretch)
             if (draft := await job.extend(request)).finished:
                 return draft

@@ -17,12 +17,11 @@ from tersely.tasks.programs import REQUEST, find_program, run_program
 class _UntilProgram:
     """What a model says about its program is paid for, and changes nothing."""
 
-    opened: bool
     text: str = field(default="", repr=False)
 
     def __call__(self, piece: str) -> bool:
         self.text += piece
-        block = find_program(text_after_thinking(self.text, self.opened)) if "`" in piece else None
+        block = find_program(text_after_thinking(self.text)) if "`" in piece else None
         return bool(block and block.closed)
 
 
@@ -33,14 +32,14 @@ class Program(Strategy):
     repairs: int = Field(2, ge=0, le=100, description="the most tries after the first")
 
     async def solve(self, job: Job) -> Reply:
-        task, opened, request = job.task, job.backend.opens_thinking, job.request(drafter=None)
+        task, request = job.task, job.request(drafter=None)
         if isinstance(task, Puzzle):  # its usual prompt asks for a trace
             request = request._replace(prompt=f"{task.instructions()}\n{task.write_problem(job.problem)}\n")
         if REQUEST not in request.prompt:
             request = request._replace(prompt=f"{request.prompt}{REQUEST}\n")
         for _ in range(1 + self.repairs):
-            reply = await job.write(request._replace(watch=_UntilProgram(opened)))
-            said = text_after_thinking(reply.text, opened)
+            reply = await job.write(request._replace(watch=_UntilProgram()))
+            said = text_after_thinking(reply.text)
             block = find_program(said)
             if reply.finished or (block and block.closed):
                 answer, error = await asyncio.to_thread(run_program, said)

@@ -1,17 +1,22 @@
 """Run a strategy on many problems, and grade what it answers."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from tersely.core.decoding import Decoding
+from tersely.core.thinking import OPEN, thinking_end, with_think_tags
 from tersely.data.rows import Row
 from tersely.errors import CallError, Stopped
 from tersely.models.base import Backend, Need, using
 from tersely.models.job import Job, derive_seed
-from tersely.progress import progress
-from tersely.records import Decoding, Reply, Sample
+from tersely.progress import note, printable, progress
+from tersely.records import Reply, Sample
 from tersely.steps.verdicts import grade_response, judge, read_trace
 from tersely.strategies.base import Strategy
 from tersely.waiting import in_turn
+
+SHOWN = 3_000  # characters of an example
 
 
 class Outcome(NamedTuple):
@@ -61,9 +66,31 @@ async def run(
 
     with progress(label, len(wanted)) as advance:
         answered = await in_turn(answer, wanted, backend.width)
-    graded = [_grade(*each, *outcome) for each, outcome in zip(wanted, answered, strict=True)]
+    jobs, answers = [job for job, _ in answered], _reopened([answer for _, answer in answered])
+    graded = [_grade(*each, job, answer) for each, job, answer in zip(wanted, jobs, answers, strict=True)]
     seconds = sum(job.scoring_seconds + sum(r.seconds for r in job.replies) for job, _ in answered)
     return Outcome(graded, seconds)
+
+
+def _reopened(answers: list[Reply | CallError]) -> list[Reply | CallError]:
+    """A server may not say that its template opens the thinking tag. It shows when replies only close it."""
+    bare = {a for a in answers if isinstance(a, Reply) and OPEN not in with_think_tags(a.text)}
+    closing = sum(thinking_end(answer.text) is not None for answer in bare)
+    if not closing or 4 * closing < len(bare):
+        return answers
+    return [
+        replace(a, text=f"{OPEN}\n{a.text}") if isinstance(a, Reply) and a in bare else a for a in answers
+    ]
+
+
+def show_example(backend: Backend, row: Row) -> None:
+    """One problem as the model will see it, so that a misread file is noticed before any long work."""
+    prompt = backend.show(backend.card.request(row.task, row.problem, 0)).strip()
+    if len(prompt) > SHOWN:
+        prompt = f"{prompt[: SHOWN // 2]}\n[{len(prompt) - SHOWN:,} more characters]\n{prompt[-SHOWN // 2 :]}"
+    gold = row.task.gold(row.problem) or "any that the rules accept"
+    shown = "\n".join(f"  | {line}" for line in prompt.split("\n"))
+    note(printable(f"the first problem, as the model will see it:\n{shown}\nits gold answer: {gold[:SHOWN]}"))
 
 
 def _grade(row: Row, index: int, job: Job, answer: Reply | CallError) -> Sample:

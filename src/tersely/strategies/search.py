@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from tersely.core.decoding import MAX_TOKENS
+from tersely.core.thinking import OPEN
 from tersely.feedback.base import UNSURE
-from tersely.models.base import MAX_TOKENS
 from tersely.models.job import Job
 from tersely.records import Reply
 from tersely.steps.forms import LINES, parse
@@ -30,7 +31,10 @@ class _UntilStepEnds:
 
     def __call__(self, piece: str) -> bool:
         self.text += piece
-        return "\n" in piece and sum(bool(line.strip()) for line in self.text.split("\n")[:-1]) >= self.lines
+        return (
+            "\n" in piece
+            and sum(line.strip() not in ("", OPEN) for line in self.text.split("\n")[:-1]) >= self.lines
+        )
 
 
 class Tree:
@@ -72,7 +76,7 @@ class Tree:
                 lead=parent.draft.text,
                 watch=_UntilStepEnds(lines),
                 temperature=search.varied(job),
-                max_tokens=min(search.step_tokens, job.decoding.max_tokens - parent.draft.tokens),
+                max_tokens=min(search.step_tokens, job.decoding.limit - parent.draft.tokens),
             )
             for parent in askers
         ]
@@ -88,7 +92,7 @@ class Tree:
         if isinstance(task, Puzzle) and (claims := parse(task, problem, step.text)[1]):
             state = claims[-1].next_state or text  # as the model claims it; only a scorer may check that
             finished |= state is not text and task.solved(state, problem.goal)
-        over = tokens >= self.job.decoding.max_tokens
+        over = tokens >= self.job.decoding.limit
         draft = Reply(text, "stop" if finished else "length" if over else "cut", confidence, tokens)
         return Node(draft, state, parent.depth + 1)
 
@@ -113,6 +117,4 @@ class Search(Varying, Scoring):
         if tree.answer:
             return tree.answer.draft
         start = tree.furthest.draft
-        return await job.extend(
-            job.request(lead=start.text, max_tokens=job.decoding.max_tokens - start.tokens)
-        )
+        return await job.extend(job.request(lead=start.text, max_tokens=job.decoding.limit - start.tokens))

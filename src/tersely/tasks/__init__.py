@@ -46,9 +46,14 @@ def build_task(table: dict[str, Any], *, trusted: bool = False) -> Task:
     return kind.read(preset | settings, f"task {name}")
 
 
-@lru_cache(maxsize=64)
 def load_task(spec: str, *, trusted: bool = False) -> Task:
-    return build_task(read_spec(spec), trusted=trusted)
+    """A user's file may have changed since it was last loaded, so only built-in tasks are remembered."""
+    return build_task(read_spec(spec), trusted=trusted) if ".py:" in spec else _built_in(spec)
+
+
+@lru_cache(maxsize=64)
+def _built_in(spec: str) -> Task:
+    return build_task(read_spec(spec))
 
 
 def _own(address: str, trusted: bool) -> type[Task]:

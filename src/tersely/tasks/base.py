@@ -73,12 +73,18 @@ class Task(Config):
         """The text that `load_task` turns back into this task."""
         return write_spec(self.origin or self.name, self.model_dump(exclude_defaults=True))
 
-    def problem_id(self, problem: Problem) -> str:
-        return hashlib.sha256(f"{self.name} {self.canonical(problem)}".encode()).hexdigest()[:16]
+    def family(self, problem: Problem) -> str:
+        """What the canonical text is the content of. Every question counts as the default task's."""
+        return "math"
 
-    def split(self, problem: Problem) -> Split:
-        """Decided by content alone, so no seed or setting can move a problem into training."""
-        bucket = int(self.problem_id(problem), 16) % 10
+    def problem_id(self, problem: Problem, named: bool = False) -> str:
+        """Runs of format 1 hashed the task's own name, and keep those `named` ids and splits."""
+        kind = self.name if named else self.family(problem)
+        return hashlib.sha256(f"{kind} {self.canonical(problem)}".encode()).hexdigest()[:16]
+
+    def split(self, problem: Problem, named: bool = False) -> Split:
+        """Decided by content alone, so no task, seed or setting can move a problem into training."""
+        bucket = int(self.problem_id(problem, named), 16) % 10
         return "test" if bucket == 0 else "validation" if bucket == 1 else "train"
 
 

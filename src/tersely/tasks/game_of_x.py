@@ -66,8 +66,8 @@ class GameOfX(Puzzle[Numbers]):
     def relaxed(self) -> Self:
         return type(self)()
 
-    def split(self, problem: Problem[Numbers]) -> Split:
-        return "test" if str(problem.goal[0]) in self.unseen.split() else super().split(problem)
+    def split(self, problem: Problem[Numbers], named: bool = False) -> Split:
+        return "test" if str(problem.goal[0]) in self.unseen.split() else super().split(problem, named)
 
     def instructions(self) -> str:
         return (

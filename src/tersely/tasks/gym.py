@@ -68,13 +68,18 @@ class Gym(Question):
     def as_puzzle(self, problem: Problem) -> tuple[Puzzle, Problem] | None:
         """The same problem under tersely's own rules, where it has them."""
         if self.dataset == "word_ladder":
-            return WordLadder(), Problem(*map(str.lower, _ends(problem.start)))
+            start, end = _ends(problem.start)
+            return WordLadder(), Problem(start.lower(), end.lower())
         return (GameOfX(), _game(problem.start)) if self.dataset in ARITHMETIC else None
 
     def canonical(self, problem: Problem) -> str:
         """One puzzle comes in several wordings, and with its numbers or words in any order."""
         puzzle = self.as_puzzle(problem)
         return puzzle[0].canonical(puzzle[1]) if puzzle else super().canonical(problem)
+
+    def family(self, problem: Problem) -> str:
+        puzzle = self.as_puzzle(problem)
+        return puzzle[0].name if puzzle else super().family(problem)
 
     def read_problem(self, text: str, answer: str | None = None) -> Problem:
         self.canonical(problem := super().read_problem(text, answer))

@@ -72,6 +72,9 @@ class Puzzle(Task, Generic[State]):
         """Readings of a final text that marks no answer."""
         return unmarked_answers(text)
 
+    def family(self, problem: Problem) -> str:
+        return self.name
+
     def solved(self, state: State, goal: State) -> bool:
         return state == goal
 

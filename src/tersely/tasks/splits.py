@@ -18,6 +18,7 @@ def draw_problems(
     seed: int = 0,
     at_least: int = 1,
     advance: Callable[[], None] = lambda: None,
+    named: bool = False,
 ) -> list[Problem]:
     """Up to `count` distinct problems. Asking for more only extends the list."""
     rng = random.Random(f"{split} {seed}")
@@ -26,7 +27,7 @@ def draw_problems(
     while len(found) < count and misses < PATIENCE:
         misses += 1
         problem = task.draw(rng)
-        if problem and (key := task.canonical(problem)) not in found and task.split(problem) == split:
+        if problem and (key := task.canonical(problem)) not in found and task.split(problem, named) == split:
             found[key], misses = problem, 0
             advance()
     if len(found) < at_least:

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tersely.core.decoding import NO_LIMIT, Decoding
+from tersely.core.trajectory import Chat
 from tersely.data.rows import Row
 from tersely.errors import InputError
-from tersely.models.base import Chat
 from tersely.models.local import LocalModel
 from tersely.progress import note
 from tersely.records import Problem
 from tersely.steps.forms import Action, Written, write
 from tersely.steps.styles import Style, follow
 from tersely.tasks import Puzzle, Task
+from tersely.training.recipe import SamplingStage
 
 
 class Example(NamedTuple):
@@ -29,11 +31,19 @@ class Course:
     problems: Sequence[Problem]
     seed: str
     imported: Sequence[Row] = ()  # the traces or pairs in the stage's file
+    max_tokens: int | None = None  # a limit for training alone
 
     @property
     def puzzle(self) -> Puzzle:
         assert isinstance(self.task, Puzzle)  # a recipe that needs a solver was refused otherwise
         return self.task
+
+    @property
+    def limit(self) -> int | None:
+        return self.max_tokens or self.model.card.max_tokens
+
+    def decoding(self, stage: SamplingStage) -> Decoding:
+        return self.model.card.decoding(stage.temperature, stage.max_tokens or self.limit)
 
     def rng(self, update: int) -> random.Random:
         return random.Random(f"{self.seed} update {update}")
@@ -47,8 +57,8 @@ class Course:
         written = [(self.prompt(p), write(task, p, actions, form, give_up)) for p, actions in traces]
         return list(filter(None, self._encode(written)))
 
-    def prompt(self, problem: Problem) -> str:
-        return self.model.card.write_prompt(self.task, problem)
+    def prompt(self, problem: Problem) -> Chat:
+        return self.model.card.chat(self.task, problem)
 
     def solution(self, problem: Problem, rng: random.Random, answered: bool = False) -> str:
         """The solver's steps with no detour, and if asked for the plain answer after them."""
@@ -59,28 +69,26 @@ class Course:
     def encode_texts(self, responses: Sequence[tuple[Problem, str]]) -> list[Example | None]:
         return self.encode_replies([(self.prompt(problem), text) for problem, text in responses])
 
-    def encode_replies(self, replies: Sequence[tuple[str | Chat, str]]) -> list[Example | None]:
-        """Where the prompt already opens the thinking tag, a reply must not open it again."""
-        if self.model.opens_thinking:
-            replies = [(p, text.lstrip().removeprefix("<think>").lstrip("\n")) for p, text in replies]
+    def encode_replies(self, replies: Sequence[tuple[Chat, str]]) -> list[Example | None]:
         return self._encode([(prompt, Written(text, [], True)) for prompt, text in replies])
 
-    def _encode(self, responses: Sequence[tuple[str | Chat, Written]]) -> list[Example | None]:
+    def _encode(self, responses: Sequence[tuple[Chat, Written]]) -> list[Example | None]:
         """None stands for a response over the model's limits, which is never cut.
 
         A response is encoded apart from its prompt, so no chat template can rewrite it.
         """
         if not responses:
             return []
-        model, card = self.model, self.model.card
+        model, limit = self.model, self.limit or NO_LIMIT
         prompts = model.encode_prompts([prompt for prompt, _ in responses])
-        texts = [written.text for _, written in responses]
+        texts = [model.template.continuation(p, w.text) for p, (_, w) in zip(prompts, responses, strict=True)]
         encodings = model.tokenizer.backend_tokenizer.encode_batch(texts, add_special_tokens=False)
         examples: list[Example | None] = []
-        for prompt, (_, written), encoding in zip(prompts, responses, encodings, strict=True):
+        for prompt, (_, written), text, encoding in zip(prompts, responses, texts, encodings, strict=True):
             ids = encoding.ids + [model.end_id] * written.finished
-            tokens = {encoding.char_to_token(at) for span in written.untaught for at in range(*span)}
-            fits = len(ids) <= min(card.max_tokens, model.context - len(prompt))
+            shift = len(text) - len(written.text)
+            tokens = {encoding.char_to_token(at + shift) for span in written.untaught for at in range(*span)}
+            fits = len(ids) <= min(limit, model.context - len(prompt))
             examples.append(Example(prompt, ids, sorted(tokens - {None})) if fits else None)
         return examples
 

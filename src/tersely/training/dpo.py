@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from tersely.core.decoding import PLAIN
 from tersely.models.scoring import Continuation, Reading
 from tersely.training.course import Course, require_enough
 from tersely.training.episodes import describe, ranked, sample_groups
@@ -45,8 +46,8 @@ class DpoLearner(Learner):
     def _prefer(self, pairs: Sequence[Pair]) -> dict[str, float]:
         """A first reading fixes each response's weight, so the two sides of a pair need not share a pass."""
         model, sequences = self.course.model, [side for pair in pairs for side in pair]
-        policy = read_all(model, model.network, sequences, 1.0, lambda reading: reading.logp)
-        reference = self.reference.logprobs(sequences, 1.0)
+        policy = read_all(model, model.network, sequences, PLAIN, lambda reading: reading.logp)
+        reference = self.reference.logprobs(sequences, PLAIN)
         ratios = torch.stack([(a - b).sum() for a, b in zip(policy, reference, strict=True)]).requires_grad_()
         loss = preference_loss(ratios[::2] - ratios[1::2], self.stage.beta).mean()
         weights = torch.autograd.grad(loss, ratios)[0]

@@ -28,7 +28,7 @@ def sample_groups(
     model, task, size = writer or course.model, course.task, stage.samples
     problems = [p for p in rng.choices(course.problems, k=stage.batch) for _ in range(size)]
     requests = [model.card.request(task, task.blind(problem), rng.getrandbits(63)) for problem in problems]
-    rollouts = model.generate(requests, course.model.card.decoding(stage.temperature, stage.max_tokens))
+    rollouts = model.generate(requests, course.decoding(stage))
     return grade_groups(course, problems, rollouts, size)
 
 
@@ -59,7 +59,7 @@ def assess_groups(
     """Unlike a strategy's, these jobs hold the gold answer, so that rollouts can be graded."""
     engine, decoding = (
         Engine(writer or course.model),
-        course.model.card.decoding(stage.temperature, stage.max_tokens),
+        course.decoding(stage),
     )
 
     async def assess(group: Group) -> list[Assessment]:

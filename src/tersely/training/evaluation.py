@@ -5,6 +5,8 @@ from functools import partial
 from statistics import fmean
 
 from tersely.analysis.metrics import compare, summarise
+from tersely.analysis.outcomes import BASE
+from tersely.core.decoding import Decoding
 from tersely.data.rows import Row
 from tersely.data.runs import Run
 from tersely.models.base import Backend, Card
@@ -12,13 +14,17 @@ from tersely.models.engine import Engine
 from tersely.models.ledger import Ledger
 from tersely.models.local import LocalModel
 from tersely.progress import note
-from tersely.records import Decoding, Result, Sample, Summary
+from tersely.records import Result, Sample, Summary
 from tersely.strategies import BestOfN, Cap, Concise, SelfConsistency, Strategy, load_strategy, running
 from tersely.tasks import Split, Task
 from tersely.training.problems import Splits
-from tersely.training.recipe import BASE, Recipe, ScorerStage
+from tersely.training.recipe import Recipe, ScorerStage
 from tersely.training.selection import Check
 from tersely.waiting import wait_for
+
+NEARLY_GREEDY = (
+    0.3  # the temperature of a greedy model's further rounds, which would otherwise repeat the first
+)
 
 
 class Examiner:
@@ -27,7 +33,7 @@ class Examiner:
     def __init__(self, recipe: Recipe, task: Task, splits: Splits, trust_remote_code: bool) -> None:
         self.trust_remote_code = trust_remote_code
         self.recipe, self.task, self.splits = recipe, task, splits
-        self._validated: dict[tuple[str, float], list[Sample]] = {}
+        self._validated: dict[tuple[str, float, int], list[Sample]] = {}
 
     def _sample(
         self,
@@ -37,36 +43,45 @@ class Examiner:
         strategy: Strategy,
         decoding: Decoding,
         backend: Backend | None = None,
+        round: int = 0,
     ) -> list[Sample]:
         """Each process answers and grades a share of the problems."""
         strategy.prepare([self.task], self.trust_remote_code)
 
         def answer(rows: Sequence[Row]) -> list[Sample]:
             work = running.run(
-                strategy, backend or Engine(model), rows, decoding, self.recipe.seed, label=label
+                strategy, backend or Engine(model), rows, decoding, self.recipe.seed + round, label=label
             )
             return wait_for(work).samples
 
         return model.world.map(answer, [Row(self.task, problem) for problem in self.splits[split]])
 
-    def _validate(self, model: LocalModel, state: str, temperature: float) -> list[Sample]:
-        if (key := (state, temperature)) not in self._validated:
+    def _validate(self, model: LocalModel, state: str, temperature: float, round: int = 0) -> list[Sample]:
+        if (key := (state, temperature, round)) not in self._validated:
             decoding = model.card.decoding(temperature)
             self._validated[key] = self._sample(
-                model, "validation", f"{state} validation", load_strategy(model.card.strategy), decoding
+                model,
+                "validation",
+                f"{state} validation",
+                load_strategy(model.card.strategy),
+                decoding,
+                round=round,
             )
         return self._validated[key]
 
     def _length(self, result: Result) -> float:
         return getattr(result, f"mean_{self.task.unit}")
 
-    def check(self, model: LocalModel, state: str, update: int) -> Check:
-        samples = self._validate(model, state, model.card.temperature)
+    def check(self, model: LocalModel, state: str, update: int, round: int) -> Check:
+        temperature = model.card.temperature or (NEARLY_GREEDY if round else 0)
+        samples = self._validate(model, state, temperature, round)
         correct = [float(sample.status == "correct") for sample in samples]
         return Check(update, correct, fmean(getattr(sample, self.task.unit) for sample in samples))
 
     def choose_temperature(self, model: LocalModel, name: str, state: str) -> None:
         """Each model gets the temperature at which it is most accurate, then shortest, on validation."""
+        if self.recipe.temperatures == "model":
+            return
         results = {t: summarise(name, self._validate(model, state, t)) for t in self.recipe.temperatures}
         best = max(results, key=lambda t: (results[t].accuracy, -self._length(results[t])))
         model.card = model.card.model_copy(update={"temperature": best})

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from tersely.core.decoding import PLAIN, Sampling
 from tersely.models.cpu.blueprint import runs_natively
 from tersely.models.local import LocalModel
 from tersely.models.scoring import Continuation, Reading, own_gradient, passes, read
@@ -27,12 +28,12 @@ def backward(
     model: LocalModel,
     sequences: Sequence[Continuation],
     loss: Loss,
-    temperature: float | None = 1.0,
+    sampling: Sampling | None = PLAIN,
     head: nn.Module | None = None,
 ) -> dict[str, float]:
     """Add the gradient of `loss`, summed over this process's passes, to the model's and the `head`'s.
 
-    It reaches the model through the log-probs, or with no temperature through the hidden states.
+    It reaches the model through the log-probs, or with no `sampling` through the hidden states.
     Returns the figures, summed over all processes.
     """
     network, extra = model.policy, list(head.parameters()) if head else []
@@ -45,8 +46,8 @@ def backward(
         own: dict[Tensor, Tensor] = {}
         gradient = (lambda each: own.setdefault(each, torch.zeros_like(each))) if apart else own_gradient
         with model.autocast():
-            reading = read(network, [sequences[index] for index in indices or [0]], temperature, gradient)
-        output = reading.hidden if temperature is None else reading.logp
+            reading = read(network, [sequences[index] for index in indices or [0]], sampling, gradient)
+        output = reading.hidden if sampling is None else reading.logp
         value, figures = loss(indices, reading) if indices else (0 * output.sum(), {})
         if extra:
             own |= zip(
@@ -74,7 +75,7 @@ def read_all(
     model: LocalModel,
     network: PreTrainedModel,
     sequences: Sequence[Continuation],
-    temperature: float,
+    sampling: Sampling,
     wanted: Callable[[Reading], Tensor],
 ) -> list[Tensor]:
     """For each sequence, a value for each response token, on the CPU and without gradients."""
@@ -82,7 +83,7 @@ def read_all(
     def run(indices: list[int]) -> dict[int, Tensor]:
         batch = [sequences[index] for index in indices]
         with torch.no_grad(), model.autocast():
-            flat = wanted(read(network, batch, temperature)).cpu()
+            flat = wanted(read(network, batch, sampling)).cpu()
         return {
             i: own.clone() for i, own in zip(indices, flat.split([len(s.ids) for s in batch]), strict=True)
         }

@@ -5,7 +5,6 @@ import time
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -15,10 +14,10 @@ import torch
 
 from tersely.data.atomic import atomic
 from tersely.data.runs import Run
-from tersely.errors import InputError
+from tersely.errors import InputError, Stopped
 from tersely.models.local import LocalModel
 from tersely.progress import note, progress
-from tersely.records import Metrics
+from tersely.records import RUN_FORMAT, Metrics
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import Stage
 from tersely.training.selection import Check, choose, due, trades_accuracy
@@ -92,7 +91,7 @@ class Fit:
     stage: Stage
     model: LocalModel
     learner: Learner
-    validate: Callable[[int], Check]  # the model as it stands after that many updates
+    validate: Callable[[int, int], Check]  # the model as it stands after that many updates, in that round
     log: Log
 
     def __call__(self, set_up: float) -> int:
@@ -100,9 +99,10 @@ class Fit:
         learner, world, history = self.learner, self.model.world, History()
         updater = Updater(self.model, self.stage, learner.updates, learner.critic)
         if self._path().exists():
-            with self._restoring(self._path()) as saved:
-                updater.restore(saved["optimizers"])
-                history = History(**saved["history"])
+            history = History(**self._restore(self._path(), updater)["history"])
+            if self.run.format < RUN_FORMAT and history.checks:  # they had another grader
+                history.checks = [tuple(self._check_again(update, 0)) for update, *_ in history.checks]
+                self._restore(self._path())
             note(f"{self.name}: resuming at update {history.done:,}")
         elif self._check(history):
             self._record(history, set_up)
@@ -124,8 +124,9 @@ class Fit:
                     self._save(self._path(), optimizers=updater.state(), history=asdict(history))
                     world.lead(lambda: self.run.write_metrics(self.name, history.rows))
                     next_save = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+        chosen = self._hand_back(history)
         world.lead(lambda: self.run.write_metrics(self.name, history.rows))
-        return self._hand_back(history)
+        return chosen
 
     def _record(self, history: History, seconds: float) -> None:
         history.pending.append({"seconds": seconds})
@@ -134,7 +135,7 @@ class Fit:
     def _check(self, history: History) -> bool:
         if not due(history.done, self.learner.updates, self.stage.checks or 0):
             return False
-        check = self.validate(history.done)
+        check = self.validate(history.done, 0)
         self._save(self._path(history.done))
         history.checks.append(tuple(check))
         history.pending.append({"validation_accuracy": check.accuracy, "validation_length": check.length})
@@ -149,15 +150,19 @@ class Fit:
     def _hand_back(self, history: History) -> int:
         if not history.checks:
             return history.done
-        chosen = choose([Check(*each) for each in history.checks], self.stage.tolerance).update
-        with self._restoring(self._path(chosen)):
-            kept = (
-                f"the model of update {chosen:,}"
-                if chosen
-                else "the starting model, as nothing later did better"
-            )
-            note(f"{self.name}: keeping {kept}")
+        checks = [Check(*each) for each in history.checks]
+        chosen = choose(checks, self.stage.tolerance, lambda *which: self._check_again(*which).correct).update
+        self._restore(self._path(chosen))
+        kept = (
+            f"the model of update {chosen:,}" if chosen else "the starting model, as nothing later did better"
+        )
+        note(f"{self.name}: keeping {kept}")
+        history.rows[-1]["kept"] = chosen
         return chosen
+
+    def _check_again(self, update: int, round: int) -> Check:
+        self._restore(self._path(update))
+        return self.validate(update, round)
 
     def _path(self, check: int | None = None) -> Path:
         return (
@@ -176,8 +181,7 @@ class Fit:
             with atomic(path) as partial, partial.open("wb") as stream:
                 torch.save({"weights": self._weights(), **state}, stream)
 
-    @contextmanager
-    def _restoring(self, path: Path) -> Iterator[dict[str, Any]]:
+    def _restore(self, path: Path, updater: Updater | None = None) -> dict[str, Any]:
         try:
             with zipfile.ZipFile(path) as archive:
                 if member := archive.testzip():  # PyTorch writes checksums, but does not check them
@@ -186,8 +190,22 @@ class Fit:
             for name, weight in self._weights().items():
                 weight.copy_(saved["weights"][name])
             synchronise(self.model, from_policy=False)
-            yield saved
-        except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError, zipfile.BadZipFile):
+            if updater:
+                updater.restore(saved["optimizers"])
+            return saved
+        except (
+            MemoryError,
+            OSError,
+            RuntimeError,
+            EOFError,
+            KeyError,
+            pickle.UnpicklingError,
+            zipfile.BadZipFile,
+        ) as error:
+            if isinstance(error, MemoryError) or "memory" in str(error).lower():
+                raise Stopped(
+                    f"memory ran out while reading {path}; keep it, free some, and repeat the command"
+                ) from None
             raise InputError(
                 f"the checkpoint {path} is damaged; delete {self._path()} to redo that stage"
             ) from None

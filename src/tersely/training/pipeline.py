@@ -3,16 +3,21 @@
 import random
 import time
 
+from tersely.analysis.outcomes import BASE, judge_training
 from tersely.data.atomic import atomic
+from tersely.data.rows import Row
 from tersely.data.runs import Run
 from tersely.errors import InputError
 from tersely.feedback import load_feedback
 from tersely.models.adapters import add_adapters
+from tersely.models.engine import Engine
 from tersely.models.local import LocalModel
+from tersely.models.sources import SEEN_FILE
 from tersely.models.vllm import VllmSampler, vllm_python
 from tersely.models.world import World
 from tersely.progress import note
 from tersely.records import Preflight, StageCost, Summary
+from tersely.strategies.running import show_example
 from tersely.tasks import Task
 from tersely.training.course import Course, require_enough
 from tersely.training.dpo import DpoLearner
@@ -24,7 +29,6 @@ from tersely.training.loop import TOTALS, Fit, Learner, remove_checkpoints
 from tersely.training.preflight import announce, preflight
 from tersely.training.problems import Material
 from tersely.training.recipe import (
-    BASE,
     CorrectionStage,
     DpoStage,
     LatentStage,
@@ -55,26 +59,26 @@ class Pipeline:
     ) -> None:
         """Everything that can refuse the recipe happens here, before the run's folder is made."""
         self.recipe, self.task, self.material, self.folder, self.world = recipe, task, material, run, world
-        self.models = Lineage(recipe, task, run, world, trust_remote_code)
+        self.models = Lineage(recipe, task, run, world, trust_remote_code, material.named_splits)
         self.stages, self.examiner = (
             self.models.stages,
             Examiner(recipe, task, material.splits, trust_remote_code),
         )
         self.states: dict[str | None, str] = {}  # for a stage trained just now, the state that it handed back
         self.plan: Preflight | None = run.preflight()
+        self.seen = "\n".join(sorted(material.seen(task)))
         if recipe.sampler == "vllm":
             vllm_python()
         model = self.models.load(None)
         self.prompt_tokens = max(
             len(ids)
             for problems in material.splits.values()
-            for ids in model.encode_prompts([model.card.write_prompt(task, p) for p in problems])
+            for ids in model.encode_prompts([model.card.chat(task, p) for p in problems])
         )
+        show_example(Engine(model), Row(task, material.splits["train"][0]))
         if recipe.preflight:
             self.plan = self.plan or preflight(model, recipe, task, material.splits)
             announce(self.plan)
-            model.card = model.card.model_copy(update={"max_tokens": self.plan.max_tokens})
-            self.models.recipe = recipe.model_copy(update={"max_tokens": self.plan.max_tokens})
         problems = material.splits["train"][:PREFLIGHT_TRACES]
         for name, stage in self.stages.items():
             self._require_start(name, stage, model)
@@ -88,12 +92,13 @@ class Pipeline:
             raise InputError(
                 f"stage {name} starts from a model with continuous thoughts; start from one without"
             )
-        if stage.attempts > 1 and self._longest(model, stage) - model.card.max_tokens >= model.context:
+        limit = self._course(name, model).limit
+        if stage.attempts > 1 and limit and self._longest(limit, stage) - limit >= model.context:
             raise InputError(f"stage {name}'s second attempts overflow the model's context; lower max_tokens")
 
-    def _longest(self, model: LocalModel, stage: Stage) -> int:
+    def _longest(self, limit: int, stage: Stage) -> int:
         """The most tokens that a conversation can have."""
-        response = max(model.card.max_tokens, getattr(stage, "max_tokens", None) or 0)
+        response = max(limit, getattr(stage, "max_tokens", None) or 0)
         return stage.attempts * (self.prompt_tokens + response + TURN_TOKENS)
 
     def run(self) -> Summary:
@@ -112,7 +117,13 @@ class Pipeline:
             (n for n, s in self.stages.items() if s.evaluate), key=lambda n: self.stages[n].standing
         )
         summary = self.examiner.test(run, tested, self._for_testing)
-        return summary.model_copy(update={"stages": list(map(self._cost, self.stages))})
+        summary.stages, ancestors = list(map(self._cost, self.stages)), [tested[-1]]
+        while start := self.models.start(self.stages[ancestors[-1]]):
+            ancestors.append(start)
+        discarded = {row["stage"] for row in run.metrics() if row.get("kept") == 0}
+        before = next((name for name in ancestors[1:] if name in tested), None)
+        summary.verdict = judge_training(summary, before, changed=not discarded >= set(ancestors))
+        return summary
 
     def _for_testing(self, name: str) -> LocalModel:
         if isinstance(stage := self.stages.get(name), ScorerStage):
@@ -132,7 +143,15 @@ class Pipeline:
             return f"{name} at {update}" if update else first
 
         learner = self._learner(name, stage, self._course(name, model))
-        fit = Fit(self.folder, name, stage, model, learner, lambda n: examiner.check(model, state(n), n), log)
+        fit = Fit(
+            self.folder,
+            name,
+            stage,
+            model,
+            learner,
+            lambda n, round: examiner.check(model, state(n), n, round),
+            log,
+        )
         self.states[name] = state(fit(time.monotonic() - began))
         signal = [row["signal"] for row in self.folder.metrics() if row["stage"] == name and "signal" in row]
         if signal and not any(signal):
@@ -155,12 +174,20 @@ class Pipeline:
         if recipe.parallel == "fsdp" and self.world.size > 1:
             shard(model)
         if recipe.sampler == "vllm" and isinstance(stage, SamplingStage):
-            model.server = VllmSampler(model.network, min(model.context, self._longest(model, stage)))
+            limit = self._course("", model).limit or model.context
+            model.server = VllmSampler(model.network, min(model.context, self._longest(limit, stage)))
         return model
 
     def _course(self, name: str, model: LocalModel) -> Course:
         problems, imported = self.material.splits["train"], self.material.imported.get(name, [])
-        return Course(model, self.task, problems, f"{self.recipe.seed} {name}", imported)
+        return Course(
+            model,
+            self.task,
+            problems,
+            f"{self.recipe.seed} {name}",
+            imported,
+            self.plan.max_tokens if self.plan else None,
+        )
 
     def _learner(self, name: str, stage: Stage, course: Course) -> Learner:
         match stage:
@@ -188,6 +215,7 @@ class Pipeline:
         with atomic(self.folder.model_path(name)) as partial:
             model.save(partial)
             learner.save(partial)
+            (partial / SEEN_FILE).write_text(self.seen, encoding="ascii")
 
     def _cost(self, name: str) -> StageCost:
         rows = [row for row in self.folder.metrics() if row["stage"] == name]

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tersely.core.decoding import PLAIN
 from tersely.models.scoring import Reading
 from tersely.models.value_head import ValueHead
 from tersely.records import Rollout, Trace
@@ -21,6 +22,8 @@ from tersely.training.losses import entropy_loss, kl_loss, policy_loss
 from tersely.training.recipe import RlStage
 from tersely.training.reference import Reference
 from tersely.training.values import Episode, Values, flat
+
+LENGTH_SCALE = 1024  # tokens; it stands in for the limit in rewards and averages, where there is none
 
 
 class Weighed(NamedTuple):
@@ -34,7 +37,8 @@ class Weighed(NamedTuple):
 class PolicyGradient:
     def __init__(self, stage: RlStage, course: Course) -> None:
         self.stage, self.course, self.algorithm = stage, course, ALGORITHMS[stage.algorithm]
-        self.limit = stage.max_tokens or course.model.card.max_tokens
+        decoding = course.decoding(stage)
+        self.limit, self.sampling = decoding.max_tokens or LENGTH_SCALE, decoding.sampling()
         self.reference = Reference(course.model) if stage.kl else None
         self.critic = ValueHead(course.model) if self.algorithm.critic else None
 
@@ -49,8 +53,14 @@ class PolicyGradient:
         algorithm, episodes = self.algorithm, list(itertools.chain(*groups))
         rivals = values if algorithm.grouped else [list(itertools.chain(*values))]
         advantages = [advantage for each in rivals for advantage in algorithm.baseline(each)]
-        weights = algorithm.average([len(e.rollout.ids) for e in episodes], self.limit) if episodes else []
-        kept = [(e, a, w) for e, a, w in zip(episodes, advantages, weights, strict=True) if a]
+        # A response that could not be scored is left out of the loss's denominator too.
+        scored = [
+            (e, a)
+            for e, a, v in zip(episodes, advantages, itertools.chain(*values), strict=True)
+            if math.isfinite(v.score)
+        ]
+        weights = algorithm.average([len(e.rollout.ids) for e, _ in scored], self.limit) if scored else []
+        kept = [(e, a, w) for (e, a), w in zip(scored, weights, strict=True) if a]
         if kept and held:
             own = algorithm.average([len(e.rollout.ids) for e in held], self.limit)
             kept += [(e, flat(0, e.verdict), hold * w) for e, w in zip(held, own, strict=True)]
@@ -60,14 +70,14 @@ class PolicyGradient:
             "sampler_logp": [np.array(rollout.logprobs) for rollout in rollouts],
         }
         if kept and self.reference and self.stage.policy:
-            reference = self.reference.logprobs(rollouts, self.stage.temperature)
+            reference = self.reference.logprobs(rollouts, self.sampling)
             columns["reference_logp"] = [each.numpy() for each in reference]
         if kept and algorithm.kl == "return":
             columns |= self._returns(rollouts, [advantage.score for _, advantage, _ in kept], columns)
         return Weighed(rollouts, [weight for *_, weight in kept], columns)
 
     def _spread(self, episode: Episode, advantage: Values) -> np.ndarray:
-        lines = self.course.model.token_lines(episode.rollout.ids)
+        lines = self.course.model.token_lines(episode.rollout)
         return np.array(spread_over_tokens(advantage, episode.verdict.trace, episode.rollout.text, lines))
 
     def _returns(
@@ -87,7 +97,7 @@ class PolicyGradient:
         for own, score in zip(rewards, scores, strict=True):
             own[-1] += score
         model = self.course.model
-        estimates = read_all(model, model.network, rollouts, 1.0, lambda reading: critic(reading.hidden))
+        estimates = read_all(model, model.network, rollouts, PLAIN, lambda reading: critic(reading.hidden))
         advantages = [
             generalised_advantages(r, e.numpy(), self.stage.gae_lambda)
             for r, e in zip(rewards, estimates, strict=True)
@@ -125,7 +135,7 @@ class PolicyGradient:
             return total, {key: each.sum().item() for key, each in sums.items()}
 
         tokens = sum(len(rollout.ids) for rollout in rollouts)
-        totals = backward(self.course.model, rollouts, loss, self.stage.temperature, self.critic)
+        totals = backward(self.course.model, rollouts, loss, self.sampling, self.critic)
         return {key: total / tokens for key, total in totals.items()}
 
 

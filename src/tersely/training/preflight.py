@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import torch
 
+from tersely.core.decoding import MAX_TOKENS, PLAIN
 from tersely.errors import InputError
 from tersely.models.local import CPU_BATCH_BYTES, LocalModel
 from tersely.models.scoring import PASS_FLOATS
@@ -21,8 +22,7 @@ from tersely.training.problems import Splits
 from tersely.training.recipe import Recipe, RlStage, SamplingStage, StarStage, TwoAttemptStage
 
 PROBLEMS, SAMPLES = 24, 4
-FIRST_LIMIT, LAST_LIMIT = 512, 32_768
-CUT = 0.05  # the share of responses that the limit may cut
+CUT = 0.05  # the share of responses that the limit on training samples may cut
 HEADROOM = 1.25
 SOLVED_AT_LEAST = 2  # problems
 LORA_RANK = 16
@@ -34,7 +34,7 @@ def preflight(model: LocalModel, recipe: Recipe, task: Task, splits: Splits) -> 
     problems = [problem for problem in splits["train"][:PROBLEMS] for _ in range(SAMPLES)]
     lora, gigabytes = _fit_memory(model, recipe)
     began = time.monotonic()
-    rollouts = _sample(model, recipe, task, problems, stages[0].temperature if stages else 1.0)
+    rollouts = _sample(model, task, problems, stages[0].temperature if stages else 1.0)
     seconds_each = (time.monotonic() - began) / len(rollouts)
     right = [
         judge(task, p, r.text, r.finish_reason).status == "correct"
@@ -49,9 +49,12 @@ def preflight(model: LocalModel, recipe: Recipe, task: Task, splits: Splits) -> 
             f"({cut:.0%} of tries were cut off), which is too few to learn from. Give easier problems or a "
             "stronger model, and check that --task and the gold answers fit the file"
         )
-    limit = 32 * math.ceil(HEADROOM * np.quantile(lengths, 1 - CUT) / 32)
+    finished = [len(rollout.ids) for rollout in rollouts if rollout.finish_reason == "stop"]
+    limit = 32 * math.ceil(HEADROOM * np.quantile(finished or lengths, 1 - CUT) / 32)
     plan = Preflight(
-        max_tokens=min(limit, model.context) if recipe.max_tokens == "auto" else recipe.max_tokens,
+        max_tokens=recipe.max_tokens
+        if isinstance(recipe.max_tokens, int)
+        else min(limit, model.context, MAX_TOKENS),
         lora=lora,
         accuracy=fmean(right),
         mean_tokens=fmean(lengths),
@@ -64,30 +67,16 @@ def preflight(model: LocalModel, recipe: Recipe, task: Task, splits: Splits) -> 
 def announce(plan: Preflight) -> None:
     method = f"LoRA of rank {plan.lora}" if plan.lora else "full fine-tuning"
     note(
-        f"preflight: {plan.accuracy:.0%} correct in {plan.mean_tokens:,.0f} tokens; the limit is "
-        f"{plan.max_tokens:,}. With {method}, expect about {plan.gigabytes:.1f} GB and at most "
+        f"preflight: {plan.accuracy:.0%} correct in {plan.mean_tokens:,.0f} tokens; training samples "
+        f"may take {plan.max_tokens:,}. With {method}, expect about {plan.gigabytes:.1f} GB and "
         f"{math.ceil(plan.minutes):,} minutes, less as responses shrink"
     )
 
 
-def _sample(
-    model: LocalModel, recipe: Recipe, task: Task, problems: Sequence[Problem], temperature: float
-) -> list[Rollout]:
-    """While too many responses are cut off, those are written again under a higher limit."""
+def _sample(model: LocalModel, task: Task, problems: Sequence[Problem], temperature: float) -> list[Rollout]:
     requests = [model.card.request(task, task.blind(problem), seed) for seed, problem in enumerate(problems)]
-    limit, last = (FIRST_LIMIT, LAST_LIMIT) if recipe.max_tokens == "auto" else (recipe.max_tokens,) * 2
-    rollouts: dict[int, Rollout] = {}
-    waiting = list(range(len(requests)))
-    while True:
-        with progress(f"preflight, up to {limit:,} tokens", len(waiting)) as advance:
-            made = model.generate(
-                [requests[i] for i in waiting], model.card.decoding(temperature, limit), advance
-            )
-        rollouts.update(zip(waiting, made, strict=True))
-        waiting = [index for index in waiting if len(rollouts[index].ids) == limit]
-        if len(waiting) <= CUT * len(requests) or limit >= last:
-            return list(rollouts.values())
-        limit *= 4
+    with progress("preflight", len(requests)) as advance:
+        return model.generate(requests, model.card.decoding(temperature), advance)
 
 
 def _fit_memory(model: LocalModel, recipe: Recipe) -> tuple[int, float]:
@@ -117,11 +106,14 @@ def _minutes(
 ) -> float:
     """If responses stayed as long as they are. `sampling` is the seconds for one."""
     began, timed = time.monotonic(), rollouts[: 2 * SAMPLES]
-    read_all(model, model.network, timed, 1.0, lambda reading: reading.logp)
+    read_all(model, model.network, timed, PLAIN, lambda reading: reading.logp)
     tokens = [len(rollout.prompt_ids) / SAMPLES + len(rollout.ids) for rollout in rollouts]
     reading = (time.monotonic() - began) * fmean(tokens) / sum(tokens[: len(timed)])
     evaluated = sum(stage.evaluate for stage in recipe.stages.values())
-    validations, seconds = (evaluated + 1) * len(recipe.temperatures), 0.0
+    validations, seconds = (
+        (evaluated + 1) * (1 if recipe.temperatures == "model" else len(recipe.temperatures)),
+        0.0,
+    )
     for stage in recipe.stages.values():
         sampled, passes = 0, 3.0  # for each of the batch's problems; a backward pass costs two
         if isinstance(stage, SamplingStage):

@@ -1,8 +1,8 @@
 """A run's training, validation and test problems, and the traces that its stages import."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tersely.data.rows import Row, read_rows
 from tersely.errors import InputError
@@ -12,39 +12,84 @@ from tersely.steps.verdicts import judge
 from tersely.tasks import Puzzle, Split, Task, draw_problems
 from tersely.training.recipe import DpoStage, ImitatingStage, Problems, Recipe
 
+Item = TypeVar("Item")
 Splits = dict[Split, list[Problem]]
 
 
 class Material(NamedTuple):
     splits: Splits
     imported: dict[str, list[Row]]  # by stage
+    named_splits: bool
+    inherited: frozenset[str]  # the ids of problems that the starting model has seen
 
     def content(self, task: Task) -> str:
         """Text that changes whenever the material does."""
         problems = [[task.write_problem(problem) for problem in split] for split in self.splits.values()]
         golds = [gold for split in self.splits.values() for gold in map(task.gold, split) if gold]
         rows = [(row.response, row.rejected) for rows in self.imported.values() for row in rows]
-        return repr(problems + golds + rows)
+        chats = [problem.history for split in self.splits.values() for problem in split if problem.history]
+        return repr(problems + golds + rows + chats)
+
+    def seen(self, task: Task) -> frozenset[str]:
+        """The ids of the problems that a run's models are trained or validated on."""
+        taught = [row.problem for rows in self.imported.values() for row in rows]
+        return self.inherited.union(
+            map(task.problem_id, [*self.splits["train"], *self.splits["validation"], *taught])
+        )
 
 
-def gather_material(recipe: Recipe, task: Task, fields: Mapping[str, str]) -> Material:
-    splits = split_problems(task, recipe.data, recipe.problems, fields)
-    barred = (
-        {task.canonical(row.problem) for row in read_rows(Path(recipe.exclude), task)}
-        if recipe.exclude
-        else set()
-    )
+def gather_material(
+    recipe: Recipe,
+    task: Task,
+    fields: Mapping[str, str],
+    named: bool = False,
+    inherited: frozenset[str] = frozenset(),
+) -> Material:
+    test = _distinct(task, recipe.test, fields) if recipe.test else []
+    splits = split_problems(task, recipe.data, recipe.problems, fields, named=named, test=test)
+    barred = set(map(task.canonical, test))
+    if recipe.exclude:
+        barred |= {task.canonical(row.problem) for row in read_rows(Path(recipe.exclude), task)}
     for split in ("train", "validation") if barred else ():
-        if not (kept := [problem for problem in splits[split] if task.canonical(problem) not in barred]):
-            raise InputError(f"{recipe.exclude} holds every {split} problem; exclude fewer, or give more")
+        kept = [problem for problem in splits[split] if task.canonical(problem) not in barred]
+        if not kept:
+            raise InputError(
+                f"{recipe.exclude or recipe.test} holds every {split} problem; give others to train on"
+            )
+        if test and len(kept) < len(splits[split]):
+            note(f"left out {len(splits[split]) - len(kept):,} {split} problems that are tested or excluded")
         splits[split] = kept
+    if inherited:
+        splits["test"] = unseen(splits["test"], lambda problem: task.problem_id(problem) in inherited)
     stages = {
         name: s for name, s in recipe.stages.items() if isinstance(s, ImitatingStage | DpoStage) and s.file
     }
-    return Material(splits, {name: _import(stage, task, splits, barred) for name, stage in stages.items()})
+    imported = {name: _import(stage, task, splits, barred, named) for name, stage in stages.items()}
+    return Material(splits, imported, named, inherited)
 
 
-def _import(stage: ImitatingStage | DpoStage, task: Task, splits: Splits, barred: set[str]) -> list[Row]:
+def unseen(problems: list[Item], seen: Callable[[Item], bool]) -> list[Item]:
+    """Those that can test a model, which is not so of those that it was trained or validated on."""
+    if not (kept := [problem for problem in problems if not seen(problem)]):
+        raise InputError(
+            "the model was trained or validated on every one of these problems; test it on others"
+        )
+    if len(kept) < len(problems):
+        note(
+            f"left out {len(problems) - len(kept):,} of {len(problems):,} problems "
+            "that the model was trained or validated on"
+        )
+    return kept
+
+
+def _distinct(task: Task, data: str, fields: Mapping[str, str]) -> list[Problem]:
+    rows = read_rows(Path(data), task, fields, needs=["answer"])
+    return list({task.canonical(row.problem): row.problem for row in rows}.values())
+
+
+def _import(
+    stage: ImitatingStage | DpoStage, task: Task, splits: Splits, barred: set[str], named: bool
+) -> list[Row]:
     """A held-out problem's traces would leak into its score, and a wrong trace would teach a mistake."""
     needs = ["chosen", "rejected"] if isinstance(stage, DpoStage) else ["response"]
     rows = read_rows(Path(str(stage.file)), task, needs=needs)
@@ -52,7 +97,7 @@ def _import(stage: ImitatingStage | DpoStage, task: Task, splits: Splits, barred
     ours = [
         row
         for row in rows
-        if task.split(row.problem) == "train" and task.canonical(row.problem) not in barred
+        if task.split(row.problem, named) == "train" and task.canonical(row.problem) not in barred
     ]
 
     def sound(row: Row) -> bool:
@@ -72,18 +117,27 @@ def _import(stage: ImitatingStage | DpoStage, task: Task, splits: Splits, barred
 
 
 def split_problems(
-    task: Task, data: str | None, sizes: Problems, fields: Mapping[str, str], *, exact: bool = True
+    task: Task,
+    data: str | None,
+    sizes: Problems,
+    fields: Mapping[str, str],
+    *,
+    exact: bool = True,
+    named: bool = False,
+    test: Sequence[Problem] = (),
 ) -> Splits:
-    """The seed plays no part, so runs with different seeds can be paired on their test problems."""
+    """The seed plays no part, so runs with different seeds can be paired on their test problems.
+
+    With the user's own `test` problems, a file's test split joins its validation split.
+    """
     if data is None:
-        return _draw(task, sizes, exact)
-    distinct = {
-        task.canonical(row.problem): row.problem
-        for row in read_rows(Path(data), task, fields, needs=["answer"])
-    }
-    splits: Splits = {"test": [], "validation": [], "train": []}
-    for problem in distinct.values():
-        splits[task.split(problem)].append(problem)
+        drawn = _draw(task, sizes, exact and not test, named)
+        return drawn | {"test": list(test or drawn["test"])}
+    distinct = _distinct(task, data, fields)
+    splits: Splits = {"test": list(test), "validation": [], "train": []}
+    for problem in distinct:
+        split = task.split(problem, named)
+        splits["validation" if test and split == "test" else split].append(problem)
     teachable = [p for p in splits["train"] if not isinstance(task, Puzzle) or task.distance(p.start, p.goal)]
     if dropped := len(splits["train"]) - len(teachable):
         note(f"left out {dropped:,} training problems that the solver cannot solve under {task.spec}")
@@ -95,14 +149,20 @@ def split_problems(
                 f"{split} split. Give at least a few hundred"
             )
     if not isinstance(task, Puzzle):  # files are often sorted by topic or level
-        splits = {split: sorted(problems, key=task.problem_id) for split, problems in splits.items()}
-    return {split: problems[: getattr(sizes, split)] for split, problems in splits.items()}
+        splits = {
+            split: sorted(problems, key=lambda p: task.problem_id(p, named))
+            for split, problems in splits.items()
+        }
+    splits = {split: problems[: getattr(sizes, split)] for split, problems in splits.items()}
+    return splits | {"test": list(test or splits["test"])}
 
 
-def _draw(task: Task, sizes: Problems, exact: bool) -> Splits:
+def _draw(task: Task, sizes: Problems, exact: bool, named: bool) -> Splits:
     counts: dict[Split, int] = {"test": sizes.test, "validation": sizes.validation, "train": sizes.train}
     with progress("drawing problems", sum(counts.values())) as advance:
         return {
-            split: draw_problems(task, split, count, 0, count if exact and split != "train" else 1, advance)
+            split: draw_problems(
+                task, split, count, 0, count if exact and split != "train" else 1, advance, named
+            )
             for split, count in counts.items()
         }

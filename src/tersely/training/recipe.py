@@ -1,11 +1,14 @@
 """A recipe: a task, a model and the stages that train it."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from tersely.analysis.outcomes import BASE
 from tersely.config import Config
-from tersely.models.base import MAX_THOUGHTS, MAX_TOKENS, Shape
+from tersely.core.decoding import MAX_TOKENS, PromptSettings
+from tersely.models.base import MAX_THOUGHTS, Shape
 from tersely.steps.attempts import FAILED, PASSED
 from tersely.steps.forms import Form
 from tersely.steps.styles import Style
@@ -13,14 +16,13 @@ from tersely.training.algorithms import AlgorithmName
 from tersely.training.trackers import Tracker
 from tersely.training.values import Reward
 
-BASE = "base"  # the starting model's row
-
 StageName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 Auto = Literal["auto"]
+Temperatures = Annotated[list[Annotated[float, Field(ge=0, le=100)]], Field(min_length=1)]
 
 
 class Stage(Config):
-    start: StageName | None = Field(None, description="the stage whose model this one goes on from")
+    start: StageName = Field(BASE, description="the stage that it goes on from; by default the one before")
     updates: int = Field(500, ge=1, le=10**7)
     batch: int = Field(128, ge=1, le=2**16, description="traces (sft) or problems (rl) an update")
     learning_rate: float = Field(1e-5, gt=0, description="AdamW's, for a pretrained model")
@@ -202,20 +204,23 @@ class Problems(Config):
     test: int = Field(1_000, ge=1, le=10**6)
 
 
-class Recipe(Config):
+class Recipe(PromptSettings):
     seed: int = Field(0, ge=0, lt=2**63)
     model: str | None = Field(None, description="without one, a scratch model is made")
     data: str | None = Field(None, description="a file of problems, in place of drawn ones")
+    test: str | None = Field(None, description="a file of test problems, in place of the test split")
     exclude: str | None = Field(None, description="a file of problems that must not be trained on")
     form: Form = "compact"
-    max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] | Auto = Field(1024, description="of a response")
+    max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] | Auto | None = Field(
+        None, description="of a response"
+    )
     lora: Annotated[int, Field(ge=0, le=1024)] | Auto = Field(0, description="its rank; 0 trains all weights")
     preflight: bool = Field(False, description="sample the model first, to fill in what is set to auto")
     baselines: list[Literal["base", "concise", "cap"]] = Field([], description="rows for the starting model")
     parallel: Literal["ddp", "fsdp"] = "ddp"
     sampler: Literal["local", "vllm"] = "local"
     log: list[Tracker] = Field([], description="where metrics also go")
-    temperatures: list[Annotated[float, Field(ge=0, le=100)]] = Field([0.0, 0.5, 1.0], min_length=1)
+    temperatures: Temperatures | Literal["model"] = Field([0.0, 0.5, 1.0])
     task: dict[str, Any]
     scratch: Shape = Shape()
     problems: Problems = Problems()
@@ -226,7 +231,24 @@ class Recipe(Config):
         """Pydantic also names the member of a union that it tried, which no recipe does."""
         if location[:1] == ("stages",):
             return location[:2] + location[3:]
-        return location[:1] if location[:1] in (("max_tokens",), ("lora",)) else location
+        return location[:1] if location[:1] in (("max_tokens",), ("lora",), ("temperatures",)) else location
+
+    @model_validator(mode="before")
+    @classmethod
+    def _chained(cls, values: Any) -> Any:
+        """A stage goes on from the one before it, past any scorer, unless it says otherwise."""
+        if not (isinstance(values, Mapping) and isinstance(values.get("stages"), Mapping)):
+            return values
+        stages, previous = dict(values["stages"]), BASE
+        for name, stage in stages.items():
+            if isinstance(stage, Mapping):
+                stages[name] = {"start": previous, **stage}
+                previous = previous if stage.get("kind") == "scorer" else name
+        return {**values, "stages": stages}
+
+    @property
+    def prompting(self) -> dict[str, Any]:
+        return self.model_dump(include=set(PromptSettings.model_fields))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -240,10 +262,12 @@ class Recipe(Config):
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
-        earlier: list[str] = []
+        if BASE in self.stages:
+            raise ValueError(f"{BASE} stands for the starting model; give that stage another name")
+        earlier = [BASE]
         for name, stage in self.stages.items():
             for needed in [stage.start, *(stage.match if isinstance(stage, SftStage) else [])]:
-                if needed is not None and needed not in earlier:
+                if needed not in earlier:
                     raise ValueError(f"stage {name} refers to {needed!r}, which is not an earlier stage")
             earlier.append(name)
         if not any(stage.evaluate and not stage.scratch_only for stage in self.stages.values()):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from tersely.core.decoding import Sampling
 from tersely.models.adapters import adapted, without_adapters
 from tersely.models.local import LocalModel
 from tersely.models.scoring import Continuation
@@ -29,14 +30,14 @@ class Reference:
             self.file.writelines(weight.contiguous().numpy().data for weight in self.shapes)
             self._put_away()
 
-    def logprobs(self, sequences: Sequence[Continuation], temperature: float) -> list[Tensor]:
+    def logprobs(self, sequences: Sequence[Continuation], sampling: Sampling) -> list[Tensor]:
         """For each sequence, those of its response tokens."""
         self.file.seek(0)
         for weight, shape in self.shapes.items():
             weight.data = weight.new_empty(shape)
             self.file.readinto(weight.numpy().data)
         with without_adapters(self.network):
-            logps = read_all(self.model, self.network, sequences, temperature, lambda reading: reading.logp)
+            logps = read_all(self.model, self.network, sequences, sampling, lambda reading: reading.logp)
         self._put_away()
         return logps
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
-from tersely.models.base import Chat, Request
+from tersely.core.trajectory import Chat
+from tersely.models.base import Request
 from tersely.records import UNJUDGED, Trace
 from tersely.steps.attempts import FAILED, PASSED, correction
 from tersely.tasks import Puzzle
@@ -21,7 +22,8 @@ from tersely.training.values import Episode, Values, flat
 
 
 def _review(course: Course, episode: Episode, seed: int = 0) -> Request:
-    return course.model.card.review(Request(course.prompt(episode.problem), seed), episode.rollout.text)
+    card = course.model.card
+    return card.review(card.request(course.task, episode.problem, seed), episode.rollout.text)
 
 
 class CorrectionLearner(Learner):
@@ -36,7 +38,7 @@ class CorrectionLearner(Learner):
         metrics = describe(course, groups) | {"signal": fmean(map(bool, taught))}
         yield from in_steps(lessons, self.stage.lesson_steps, partial(imitate, course.model), metrics)
 
-    def _replies(self, group: Group, rng: random.Random) -> list[tuple[str | Chat, str]]:
+    def _replies(self, group: Group, rng: random.Random) -> list[tuple[Chat, str]]:
         """A solution as a first attempt, and the right reply to each of the model's own.
 
         The solution is the solver's, or for free text the shortest of the model's that is correct.
@@ -48,9 +50,10 @@ class CorrectionLearner(Learner):
             solution = group[0].rollout.text
         else:
             return []
-        passed, failed = "</think>\n" * course.model.opens_thinking + PASSED, f"{FAILED}\n{solution}"
+        opening = course.model.template.opening(group[0].rollout.prompt_ids)
+        failed = f"{FAILED}\n{solution.removeprefix(opening)}"
         reviews = {
-            _review(course, e).chat: passed if e.verdict.status == "correct" else failed for e in group
+            _review(course, e).chat: PASSED if e.verdict.status == "correct" else failed for e in group
         }
         return [(course.prompt(group[0].problem), solution), *reviews.items()]
 
@@ -87,9 +90,7 @@ class TwoAttemptLearner(Learner):
         """Each has the verdict on the solution that it leaves standing, and fails if it is cut off."""
         course, stage, episodes = self.course, self.stage, [e for group in firsts for e in group]
         requests = [_review(course, episode, rng.getrandbits(63)) for episode in episodes]
-        rollouts = course.model.generate(
-            requests, course.model.card.decoding(stage.temperature, stage.max_tokens)
-        )
+        rollouts = course.model.generate(requests, course.decoding(stage))
         standing = [
             replace(second, text=text) if (text := correction(second.text)) else first.rollout
             for first, second in zip(episodes, rollouts, strict=True)

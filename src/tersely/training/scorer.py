@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tersely.feedback import MonteCarlo
-from tersely.models.base import HEAD_FILE
 from tersely.models.local import LocalModel
 from tersely.models.rewards import Marked, mark
 from tersely.models.scoring import Reading
+from tersely.models.sources import HEAD_FILE
 from tersely.models.value_head import ValueHead
 from tersely.records import UNJUDGED
 from tersely.training.course import Course

@@ -20,10 +20,7 @@ class StarLearner(Learner):
         groups = sample_groups(course, self.stage, course.rng(update), self.teacher)
         best = [e for group in groups for e in ranked(group)[:1] if e.verdict.status == "correct"]
         if self.teacher:
-            opening = "<think>\n" * self.teacher.opens_thinking
-            examples = list(
-                filter(None, course.encode_texts([(e.problem, opening + e.rollout.text) for e in best]))
-            )
+            examples = list(filter(None, course.encode_texts([(e.problem, e.rollout.text) for e in best])))
         else:  # the sampled ids, which decoding and encoding again could change
             examples = [Example(e.rollout.prompt_ids, e.rollout.ids, []) for e in best]
         metrics = describe(course, groups) | {"signal": len(examples) / len(groups)}

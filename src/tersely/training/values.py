@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Self
 
@@ -102,6 +103,7 @@ class Reward(Config):
 
     def group_values(self, task: Task, group: Sequence[Episode], limit: int) -> list[Values]:
         """For one problem's responses. One that could not be graded or rewarded is worth NaN."""
+        limit = max(limit, *(len(episode.rollout.ids) for episode in group))
         if self.length_reward == "aot":
             stepwise = isinstance(task, Puzzle)
             values = [self.values(e.verdict, None if stepwise else len(e.rollout.ids), limit) for e in group]
@@ -117,19 +119,25 @@ class Reward(Config):
             ]
             scores = LENGTH_REWARDS[self.length_reward](outcomes, self.target_tokens or limit)
             values = [flat(score, episode.verdict) for score, episode in zip(scores, group, strict=True)]
-        return [each.moved(self._extra(task, episode)) for each, episode in zip(values, group, strict=True)]
+        solved = any(episode.verdict.status == "correct" for episode in group)
+        return [each.moved(self._extra(task, e, solved)) for each, e in zip(values, group, strict=True)]
 
-    def _extra(self, task: Task, episode: Episode) -> float:
+    @cached_property
+    def _own(self) -> Callable[..., float | None]:
+        return plugins.load(str(self.reward))
+
+    def _extra(self, task: Task, episode: Episode, solved: bool) -> float:
+        """Where the whole group is wrong, a format reward would teach the model to mark wrong answers."""
         if episode.verdict.status in UNJUDGED:
             return math.nan
         text, extra = episode.rollout.text, 0.0
-        if self.format_reward and episode.verdict.status != "truncated":
+        if self.format_reward and solved and episode.verdict.status != "truncated":
             marked = marked_answers(final_text(text))
             extra = self.format_reward * bool(re.search(self.format, text) if self.format else any(marked))
         if not self.reward:
             return extra
         try:
-            own = plugins.load(self.reward)(
+            own = self._own(
                 problem=task.write_problem(episode.problem),
                 answer=task.gold(episode.problem),
                 response=text,

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from tersely.core.decoding import Sampling
 from tersely.models.attention import Block
+from tersely.models.choosing import outside
 from tersely.models.cpu import rows
 from tersely.models.cpu.blueprint import Blueprint
 from tersely.models.cpu.kernel import Array, empty
@@ -35,8 +37,8 @@ class CpuScorer:
         anchor = torch.empty(0, requires_grad=self.trip.kept is not None)
         return _Body.apply(anchor, self, ids.numpy(), positions.numpy(), places.numpy())
 
-    def logprobs(self, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
-        return _Head.apply(hidden, self, targets.numpy(), 1 / temperature)
+    def logprobs(self, hidden: Tensor, targets: Tensor, sampling: Sampling) -> Tensor:
+        return _Head.apply(hidden, self, targets.numpy(), sampling)
 
 
 def _spans(blocks: Sequence[Block]) -> Array:
@@ -74,8 +76,11 @@ class _Body(torch.autograd.Function):
 
 class _Head(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, scorer: CpuScorer, targets: Array, scale: float) -> Tensor:
-        weights = scorer.plan.logits(hidden.detach().numpy())
+    def forward(ctx: Any, hidden: Tensor, scorer: CpuScorer, targets: Array, sampling: Sampling) -> Tensor:
+        weights, scale = scorer.plan.logits(hidden.detach().numpy()), 1 / sampling.temperature
+        if sampling.truncates:
+            logits = torch.from_numpy(weights)
+            logits.masked_fill_(outside(logits, sampling, torch.from_numpy(targets)), -torch.inf)
         logprobs, sums = empty(len(targets)), empty(len(targets))
         rows.score(16 * weights.size, weights, scale, targets, logprobs, sums)
         # Less the target's share, a row is the log-prob's slope times -sum / scale.
