@@ -97,12 +97,11 @@ def quickstart() -> Rows:
 
 @table
 def headline() -> Rows:
-    yield "Recipe", "AoT-SFT: accuracy, steps", "AoT-O3: accuracy, steps"
-    for run in PUZZLES:
-        sft, o3 = (
-            f"{r.accuracy:.1%} in {r.mean_steps:.1f}" for r in map(models(run).get, ("AoT-SFT", "AoT-O3"))
-        )
-        yield f"`{run}`", sft, f"**{o3}**"
+    """The 8-puzzle is left out, since most of its test boards lie inside a training trace."""
+    yield "Recipe", "AoT-SFT: accuracy, steps", "CoT-SFT", "AoT-O3"
+    for run in ("game-of-x", "word-ladder"):
+        results = map(models(run).get, ("AoT-SFT", "CoT-SFT", "AoT-O3"))
+        yield f"`{run}`", *(f"{r.accuracy:.1%} in {r.mean_steps:.1f}" if r else "not run" for r in results)
 
 
 @table

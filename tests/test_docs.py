@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 import tersely
-from tersely.data.runs import Run
+from tersely.data.runs import RECORDED, Run
 from tersely.strategies import STRATEGIES
 from tersely.tasks import TASKS
 from tersely.training.recipe import AnyStage, Recipe
@@ -28,7 +28,7 @@ def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened, tm
         "summary": [json.loads((tiny_run / "summary.json").read_text())],
         "sample": map(json.loads, (tiny_run / "samples/aot-o3.jsonl").read_text().splitlines()),
         "metrics": Run(tiny_run).metrics(),
-        "recipe": [{key: config[key] for key in config.keys() - {"tersely", "versions", "fingerprint"}}],
+        "recipe": [{key: config[key] for key in config.keys() - {*RECORDED}}],
         "preflight": [json.loads((shortened / "preflight.json").read_text())],
         "card": [json.loads((tiny_run / "models/aot-o3/tersely.json").read_text())],
     }

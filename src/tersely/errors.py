@@ -37,3 +37,8 @@ def quote(text: object, limit: int = 60) -> str:
     """Show someone's text inside a message, on one line and at a readable length."""
     text = str(text)
     return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def printable(text: str) -> str:
+    """Someone's text must not be able to send the terminal control codes."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)

@@ -17,11 +17,6 @@ def note(message: str) -> None:
     console.print(message)
 
 
-def printable(text: str) -> str:
-    """Someone's text must not be able to send the terminal control codes."""
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
-
-
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(count=1, status="")`, to be called as the work gets done."""

@@ -46,7 +46,9 @@ def url(tmp_path_factory):
 
 @pytest.mark.parametrize("strategy", ["single", "cap:tokens=8,answer_tokens=2"])
 def test_it_writes_what_the_local_model_does(url, strategy):
-    served, local = (tersely.solve(m, QUESTION, strategy=strategy, max_tokens=12) for m in (url, SMOLLM2))
+    served, local = (
+        tersely.solve(m, QUESTION, strategy=strategy, max_tokens=12, temperature=0) for m in (url, SMOLLM2)
+    )
     assert served == local and not served.estimated
 
 

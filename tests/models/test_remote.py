@@ -12,6 +12,7 @@ from mocks import Status, lead, script, start
 import tersely
 from tersely.data.runs import Run
 from tersely.errors import Stopped
+from tersely.models.ledger import REPLAYS
 
 QUESTION = "What is 2 + 2?"
 KEY = "sk-not-a-real-key"
@@ -24,7 +25,7 @@ KEY = "sk-not-a-real-key"
         ({"reasoning": "maybe 3", "content": "4"}, "<think>\nmaybe 3\n</think>\n\n4"),
         ({"reasoning_content": "maybe 3", "content": "4"}, "<think>\nmaybe 3\n</think>\n\n4"),
         ({"content": "<think>maybe 3</think>4"}, "<think>maybe 3</think>4"),
-        ({"content": "maybe 3</think>4"}, "maybe 3</think>4"),
+        ({"content": "maybe 3</think>4"}, "<think>\nmaybe 3</think>4"),
         ({"reasoning": None, "content": "4"}, "4"),
     ],
 )
@@ -61,7 +62,7 @@ def like_openai(body):
 
 def test_the_limit_holds_under_either_name(mock, capsys):
     for server in (mock(script("so " * 50)), mock(like_openai, limit_field="max_completion_tokens")):
-        solution = tersely.solve(server.url, QUESTION, max_tokens=7)
+        solution = tersely.solve(server.url, QUESTION, max_tokens=7, temperature=0)
         assert (solution.tokens, solution.status) == (7, "truncated")
     assert "takes no temperature" in capsys.readouterr().err
 
@@ -139,9 +140,10 @@ def test_a_lasting_failure_is_an_error_that_a_second_run_mends(mock, questions):
     server = mock(answer)
     (result,) = tersely.eval(server.url, data=questions).results
     assert (result.accuracy, result.problems, result.errors, len(server.bodies)) == (1, 5, 1, 5 + 5)
-    server.answer, server.bodies = script("Answer: 5"), []
+    server.answer, server.bodies = lambda body: f"Answer: {4 + ('Question c' in str(body))}", []
     (result,) = tersely.eval(server.url, data=questions).results
-    assert (result.accuracy, result.errors, len(server.bodies)) == (pytest.approx(5 / 6), 0, 1)
+    assert (result.accuracy, result.errors, len(server.bodies)) == (pytest.approx(5 / 6), 0, REPLAYS + 1)
+    server.answer = script("Answer: 5")
     assert tersely.eval(server.url, data=questions).results[0].accuracy == 0  # a complete run is not reused
 
 
@@ -157,7 +159,7 @@ def test_the_spending_limit_holds_across_runs(mock, questions):
         .accuracy
         == 1
     )
-    assert len(server.bodies) == 6
+    assert sum(body["max_tokens"] == 100 for body in server.bodies) == 6
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -181,7 +183,7 @@ def test_a_stopped_evaluation_keeps_what_had_arrived(mock, questions, how):
     release.set()
     journal.write_text(journal.read_text() + '\n{"key": "half a li')
     assert tersely.eval(server.url, data=questions, out="run").results[0].problems == 6
-    assert len(server.bodies) == 5 + 2
+    assert len(server.bodies) == 5 + REPLAYS + 2
 
 
 def test_calls_are_concurrent_up_to_the_limit(mock, questions):

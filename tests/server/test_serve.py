@@ -148,9 +148,9 @@ def test_fields_do_not_depend_on_how_the_text_is_cut():
     rng = random.Random(0)
     for _ in range(300):
         text = "".join(rng.choices(["<think>", "</think>", "a", " ", "\n", "<", "END", "EN"], k=8))
-        opened, found = rng.random() < 0.5, []
+        found = []
         for pieces in ([text], list(text)):
-            fields, sorted_ = Fields(opened, ["END"]), {"content": "", "reasoning_content": ""}
+            fields, sorted_ = Fields(["END"]), {"content": "", "reasoning_content": ""}
             for number, piece in enumerate(pieces, 1):
                 for name, part in fields.add(piece, last=number == len(pieces)):
                     sorted_[name] += part

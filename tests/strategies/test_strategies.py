@@ -85,7 +85,7 @@ def test_cost_is_every_token_that_the_server_wrote(mock):
         asked = [body for body in server.bodies if "Zebra" not in prompt(body)]
         cut = [guesser(body).partition("\n")[0] if "stop" in body else guesser(body) for body in asked]
         assert solution.tokens == sum(
-            min(len(t.split()), b["max_tokens"]) for t, b in zip(cut, asked, strict=True)
+            min(len(t.split()), b.get("max_tokens", 999)) for t, b in zip(cut, asked, strict=True)
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from tersely.core.decoding import Decoding
 from tersely.errors import InputError
 from tersely.records import Problem, Rollout, Trace, Verdict
 from tersely.tasks import load_task
@@ -25,12 +26,13 @@ def episode(status, tokens, text="x"):
     return Episode(Problem("1 + 1", "2"), rollout, Verdict(status, None, "", Trace([], [], 1)))
 
 
-def weigh(algorithm, reference=None, critic=None):
+def weigh(algorithm, reference=None, critic=None, extra=()):
     """Scores 0.8, 0.6 and -1 for one problem, in 2, 4 and 2 tokens; and -1 three times for another."""
     stage = RlStage(kind="rl", algorithm=algorithm, kl=0, alpha=0.1, max_tokens=10, gae_lambda=0.95)
-    model = SimpleNamespace(token_lines=lambda ids: [0] * len(ids), network=None)
+    model = SimpleNamespace(token_lines=lambda rollout: [0] * len(rollout.ids), network=None)
     learner = policy.PolicyGradient(
-        stage.model_copy(update={"algorithm": "rloo"}), SimpleNamespace(model=model)
+        stage.model_copy(update={"algorithm": "rloo"}),
+        SimpleNamespace(model=model, decoding=lambda _: Decoding(max_tokens=10)),
     )
     learner.algorithm, learner.critic = policy.ALGORITHMS[algorithm], critic
     if reference:
@@ -39,6 +41,7 @@ def weigh(algorithm, reference=None, critic=None):
             logprobs=lambda rollouts, _: [torch.full((len(r.ids),), reference) for r in rollouts]
         )
     groups = [[episode("correct", 2), episode("correct", 4), episode("wrong", 2)], [episode("wrong", 1)] * 3]
+    groups[0] += extra
     return learner.weigh(groups, [stage.group_values(MATH, group, 10) for group in groups])
 
 
@@ -151,7 +154,20 @@ def test_the_state_handed_back_is_the_shortest_that_keeps_its_accuracy():
         return Check(update, [1.0] * right + [0.0] * (100 - right), length)
 
     checks = [check(0, 60, 100), check(1, 62, 70), check(2, 60, 50), check(3, 57, 30)]
-    assert choose(checks, 0.01).update == 2 and choose(checks, 0.05).update == 3
+
+    def chosen(checks, tolerance):
+        return choose(checks, tolerance, lambda update, _: checks[update].correct).update
+
+    assert chosen(checks, 0.01) == 2 and chosen(checks, 0.05) == 3
     assert not trades_accuracy(checks, 0.01) and trades_accuracy([*checks, check(4, 40, 10)], 0.01)
-    assert choose([checks[0], check(1, 90, 60), check(2, 61, 50)], 0.01).update == 1
+    assert chosen([checks[0], check(1, 90, 60), check(2, 61, 50)], 0.01) == 1
     assert [update for update in range(11) if due(update, 10, 3)] == [0, 4, 7, 10]
+
+
+def test_a_format_reward_gives_no_advantage_in_an_all_wrong_group():
+    group = [episode("wrong", 1, "Answer: 22"), episode("wrong", 1, "five")]
+    assert [each.score for each in Reward(format_reward=0.25).group_values(MATH, group, 9)] == [-1, -1]
+
+
+def test_a_response_that_is_left_out_is_not_in_the_losses_average():
+    assert weigh("rloo", extra=[episode("error", 50)]).weights == weigh("rloo").weights

@@ -138,3 +138,15 @@ def test_a_folder_from_before_a_key_was_added_is_still_the_same_run(tiny_recipe,
     (old / "config.toml").write_text("\n".join(line for line in lines if not line.startswith(added)))
     (old / "summary.json").unlink()
     assert tersely.train(tiny_recipe, out=old) == Run(tiny_run).summary()
+
+
+def test_running_out_of_memory_is_not_called_damage(interrupted, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+
+    def exhausted(*args, **options):
+        raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+
+    monkeypatch.setattr(torch, "load", exhausted)
+    with pytest.raises(tersely.Stopped, match=r"memory ran out.*keep it"):
+        interrupted()

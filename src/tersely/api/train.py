@@ -66,9 +66,10 @@ def train(
     chosen = Path(out) if out else _older_folder(stem, plan) if overrides else stem
     older = chosen is not None and Run(chosen).format < RUN_FORMAT
     named = older or (plan.model is not None and Card.stored(plan.model).splits_by_name(rules))
-    inherited = seen_problems(plan.model, fields or {}) if plan.model and not older else frozenset()
     with recycling():
-        material = gather_material(plan, rules, fields or {}, named, inherited)
+        material = gather_material(plan, rules, fields or {}, named)
+    if plan.model and not older:
+        material = material.after(rules, seen_problems(plan.model, fields or {}))
     recorded: dict[str, Any] = {"fingerprint": digest(material.content(rules))}
     recorded |= {} if older else {"inputs": recipe_stamps(plan, rules)}
     run = Run(

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tersely.errors import quote
+from tersely.errors import printable, quote
 from tersely.pages import tables
-from tersely.progress import printable
 
 if TYPE_CHECKING:
     from tersely.analysis.findings import Audit

@@ -29,8 +29,8 @@ class Replay(BaseModel):
 
     prompt: str
     seed: int
-    temperature: float | None
-    history: Chat
+    temperature: float | None = None
+    history: Chat = ()
 
 
 class Call(BaseModel):

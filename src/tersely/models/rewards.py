@@ -15,7 +15,7 @@ from tersely.errors import InputError
 from tersely.models.base import Card, as_messages
 from tersely.models.local import LocalModel, best_device, load_pretrained
 from tersely.models.scoring import passes, read
-from tersely.models.sources import HEAD_FILE
+from tersely.models.sources import HEAD_FILE, adapter_base, read_json, settings_folder
 from tersely.models.value_head import ValueHead
 from tersely.records import Problem, Reply
 from tersely.steps.verdicts import step_ends
@@ -86,12 +86,13 @@ class HubReward:
     card = Card()
 
     def __init__(self, name: str, trust_remote_code: bool) -> None:
-        network, self.tokenizer = load_pretrained(AutoModelForSequenceClassification, name, trust_remote_code)
-        kinds = network.config.architectures or [""]
-        if network.config.num_labels > 2 or not kinds[0].endswith(("SequenceClassification", "RewardModel")):
+        config = read_json(settings_folder(adapter_base(name) or name) / "config.json")
+        kind, labels = (config.get("architectures") or [""])[0], len(config.get("id2label", ()))
+        if labels > 2 or not kind.endswith(("SequenceClassification", "RewardModel")):
             raise InputError(
                 f"{name} is no reward model; give a sequence classifier, or train one with train scorer"
             )
+        network, self.tokenizer = load_pretrained(AutoModelForSequenceClassification, name, trust_remote_code)
         self.network = network.to(best_device()).eval()
 
     @torch.no_grad()

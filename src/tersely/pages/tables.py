@@ -82,8 +82,8 @@ def strategies(results: Sequence[Result]) -> Table:
 def remarks(summary: Summary) -> list[str]:
     """What the table leaves out, and then which strategy to use."""
     lines = [
-        f"{r.name}: {r.errors:,} of {r.errors + r.samples:,} responses failed and are in no figure, so its accuracy "
-        f"could be from {r.accuracy * (1 - r.failed):.1%} to {r.accuracy * (1 - r.failed) + r.failed:.1%}. "
+        f"{r.name}: {r.errors:,} of {r.errors + r.samples:,} responses failed and are in no figure, so its "
+        f"accuracy could be from {(lowest := r.accuracy * (1 - r.failed)):.1%} to {lowest + r.failed:.1%}. "
         f"samples/{r.name}.jsonl says why, and repeating the command retries failed calls."
         for r in summary.results
         if r.errors

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tersely.core.decoding import Decoding
 from tersely.core.thinking import OPEN, thinking_end, with_think_tags
 from tersely.data.rows import Row
-from tersely.errors import CallError, Stopped
+from tersely.errors import CallError, Stopped, printable
 from tersely.models.base import Backend, Need, using
 from tersely.models.job import Job, derive_seed
-from tersely.progress import note, printable, progress
+from tersely.progress import note, progress
 from tersely.records import Reply, Sample
 from tersely.steps.verdicts import grade_response, judge, read_trace
 from tersely.strategies.base import Strategy

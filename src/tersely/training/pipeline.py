@@ -75,11 +75,15 @@ class Pipeline:
             for problems in material.splits.values()
             for ids in model.encode_prompts([model.card.chat(task, p) for p in problems])
         )
+        self._check_stages(model)
         show_example(Engine(model), Row(task, material.splits["train"][0]))
         if recipe.preflight:
             self.plan = self.plan or preflight(model, recipe, task, material.splits)
+            self._check_stages(model)  # against the limit that it chose
             announce(self.plan)
-        problems = material.splits["train"][:PREFLIGHT_TRACES]
+
+    def _check_stages(self, model: LocalModel) -> None:
+        problems = self.material.splits["train"][:PREFLIGHT_TRACES]
         for name, stage in self.stages.items():
             self._require_start(name, stage, model)
             if isinstance(stage, SftStage) and not stage.file:

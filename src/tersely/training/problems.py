@@ -20,7 +20,12 @@ class Material(NamedTuple):
     splits: Splits
     imported: dict[str, list[Row]]  # by stage
     named_splits: bool
-    inherited: frozenset[str]  # the ids of problems that the starting model has seen
+    inherited: frozenset[str] = frozenset()  # the ids of problems that the starting model has seen
+
+    def after(self, task: Task, inherited: frozenset[str]) -> "Material":
+        """For a starting model that has seen the problems with those ids."""
+        test = unseen(self.splits["test"], lambda problem: task.problem_id(problem) in inherited)
+        return self._replace(splits=self.splits | {"test": test}, inherited=inherited)
 
     def content(self, task: Task) -> str:
         """Text that changes whenever the material does."""
@@ -43,7 +48,6 @@ def gather_material(
     task: Task,
     fields: Mapping[str, str],
     named: bool = False,
-    inherited: frozenset[str] = frozenset(),
 ) -> Material:
     test = _distinct(task, recipe.test, fields) if recipe.test else []
     splits = split_problems(task, recipe.data, recipe.problems, fields, named=named, test=test)
@@ -59,13 +63,11 @@ def gather_material(
         if test and len(kept) < len(splits[split]):
             note(f"left out {len(splits[split]) - len(kept):,} {split} problems that are tested or excluded")
         splits[split] = kept
-    if inherited:
-        splits["test"] = unseen(splits["test"], lambda problem: task.problem_id(problem) in inherited)
     stages = {
         name: s for name, s in recipe.stages.items() if isinstance(s, ImitatingStage | DpoStage) and s.file
     }
     imported = {name: _import(stage, task, splits, barred, named) for name, stage in stages.items()}
-    return Material(splits, imported, named, inherited)
+    return Material(splits, imported, named)
 
 
 def unseen(problems: list[Item], seen: Callable[[Item], bool]) -> list[Item]:
