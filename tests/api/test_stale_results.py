@@ -92,6 +92,6 @@ def test_a_test_file_is_tested_whole_and_kept_out_of_training(rambler, sums_file
 def test_a_report_replaces_only_a_report(tiny_run):
     (notes := Path("notes.html")).write_text("mine")
     with pytest.raises(tersely.InputError, match="--out"):
-        tersely.report([tiny_run], out=notes)
+        tersely.report(tiny_run, out=notes)
     assert notes.read_text() == "mine"
-    assert tersely.report([tiny_run], out="page.html") == tersely.report([tiny_run], out="page.html")
+    assert tersely.report(tiny_run, out="page.html") == tersely.report(tiny_run, out="page.html")

@@ -25,7 +25,7 @@ def problems(run, name):
 def test_a_finished_run_opens_and_its_model_keeps_its_test_split():
     stored = Run(Path("finished")).summary()
     assert tersely.train("finished/config.toml", out="finished") == stored
-    assert "second" in tersely.report(["finished", "evaluation"]).read_text()
+    assert "second" in tersely.report("finished", "evaluation").read_text()
     tersely.eval("finished", limit=4, out="again")
     assert problems("again", "single") == problems("finished", "second")
 

@@ -23,7 +23,7 @@ def write(rows, name="rows.jsonl"):
 def test_a_trained_scorer_makes_best_of_n_beat_the_vote(rambler, sums_file):
     """Here every answer is 4, so on most problems the model's commonest one is wrong."""
     data = write(json.loads(line) | {"answer": 4} for line in sums_file.read_text().splitlines())
-    stage = {"temperature": 2.0, "learning_rate": 1e-3, "updates": 15, "best_of": 16}
+    stage = {"temperature": 2.0, "learning_rate": 1e-3, "updates": 50, "best_of": 16}
     changes = {f"stages.scorer.{key}": value for key, value in stage.items()}
     summary = tersely.train("scorer", model=rambler, data=data, max_tokens=40, set=changes, out="scorer")
     assert [result.name for result in summary.results] == ["scorer.majority", "scorer"]

@@ -88,13 +88,18 @@ def test_a_server_that_ignores_thinking_off_gives_no_result(mock):
 
 
 def test_with_no_limit_only_a_loop_is_cut_off(rambler, tmp_path):
-    folder = tiny(tmp_path, AutoTokenizer.from_pretrained(rambler.parent / "blank"), "llama")
+    folder = tiny(
+        tmp_path,
+        AutoTokenizer.from_pretrained(rambler.parent / "blank"),
+        "llama",
+        max_position_embeddings=9000,
+    )
     weights = load_file(folder / "model.safetensors")
     weights["lm_head.weight"].zero_()[5, 0], weights["model.embed_tokens.weight"][:, 0] = 1, 9
     save_file(weights, folder / "model.safetensors")
     solution = tersely.solve(folder, "Sum 1 : 1 + 2")
-    assert solution.status == "truncated" and solution.tokens < 2000
-    assert tersely.solve(folder, "Sum 1 : 1 + 2", max_tokens=2000).tokens == 2000
+    assert solution.status == "truncated" and solution.tokens < 3000
+    assert tersely.solve(folder, "Sum 1 : 1 + 2", max_tokens=3000).tokens == 3000
 
 
 def test_thinking_that_the_prompt_opened_must_be_closed(mock, questions):

@@ -1,6 +1,7 @@
 """Turn chats into a local model's token ids, through its own chat template."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
@@ -17,6 +18,7 @@ from tersely.models.base import as_messages
 
 # Some templates hold today's date. A fixed one keeps prompts, stored calls and resumed runs the same.
 DATE = "2026-01-01"
+TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 SWITCHES = ("enable_thinking", "thinking")  # Qwen's and SmolLM3's; DeepSeek's and Granite's
 EFFORT = "reasoning_effort"
 OPENING = f"{OPEN}\n"
@@ -29,7 +31,7 @@ class ChatTemplate:
         self.tokenizer = tokenizer
         self.source = tokenizer.get_chat_template() if tokenizer.chat_template else ""
         self.fields = dict(settings.template_fields)
-        self.date = str(self.fields.pop("date", DATE))
+        self.source = _dated(self.source, str(self.fields.pop("date", DATE)))
         names = {text for _, kind, text in Environment().lex(self.source) if kind == "name"}
         for name in self.fields.keys() - names:
             raise InputError(f"the model's chat template has no field {name!r}; check the name, or drop it")
@@ -43,16 +45,14 @@ class ChatTemplate:
         messages = list(map(_messages, chats))
         try:
             return self.tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, return_dict=False, strftime_now=self._now, **self.fields
+                messages,
+                add_generation_prompt=True,
+                return_dict=False,
+                chat_template=self.source,
+                **self.fields,
             )
         except (TemplateError, TypeError) as error:
             raise InputError(f"the model's chat template refuses these messages: {error}") from None
-
-    def _now(self, form: str) -> str:
-        try:
-            return (date.today() if self.date == "today" else date.fromisoformat(self.date)).strftime(form)
-        except ValueError:
-            raise InputError(f"the template field date must be like {DATE}, or today") from None
 
     def opening(self, prompt_ids: Sequence[int]) -> str:
         """The thinking tag, if the prompt has opened it. A response's text begins with this."""
@@ -66,6 +66,15 @@ class ChatTemplate:
         if response.lstrip().startswith(OPEN):
             return response.lstrip().removeprefix(OPEN).lstrip("\n")
         return response if thinking_end(response) is not None else f"{CLOSE}\n{response}"
+
+
+def _dated(template: str, day: str) -> str:
+    """With that day written in wherever it asks for today's."""
+    try:
+        fixed = None if day == "today" else date.fromisoformat(day)
+    except ValueError:
+        raise InputError(f"the template field date must be like {DATE}, or today") from None
+    return TODAY.sub(lambda call: json.dumps(fixed.strftime(call[2])), template) if fixed else template
 
 
 def _thinking_fields(level: str, names: set[str]) -> dict[str, Any]:
