@@ -16,7 +16,7 @@ from typing import Any
 from prose import TELLINGS, near, retold
 
 import tersely
-from tersely.data.logs import read_log
+from tersely.data.entries import read_log
 from tersely.tasks import load_task
 
 REAL = {

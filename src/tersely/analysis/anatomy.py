@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tersely.analysis.conclusions import first_conclusion, sentence_end
-from tersely.data.logs import Entry
+from tersely.data.entries import Entry
 from tersely.records import Trace
 from tersely.steps.forms import Action, parse, write
 from tersely.steps.replay import replay
@@ -65,6 +65,8 @@ class Anatomy:
 def dissect(entry: Entry, accepted: str | None) -> Anatomy:
     """`accepted` is the final answer, if it is right."""
     text = entry.reasoning
+    if entry.hidden:  # a summary's turns and conclusions are not the reasoning's
+        return Anatomy([Piece(0, len(text), None)] if text else [], exact=False)
     if isinstance(entry.task, Puzzle):
         trace = replay(entry.task, entry.problem, text)
         if len(trace.steps) > trace.stray_steps:

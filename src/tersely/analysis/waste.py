@@ -12,7 +12,7 @@ import numpy as np
 from tersely.analysis.anatomy import Anatomy, dissect
 from tersely.analysis.findings import AuditRow, Cap, Findings, Point
 from tersely.analysis.metrics import gain_interval, in_blocks, summarise
-from tersely.data.logs import Entry
+from tersely.data.entries import Entry
 from tersely.records import UNJUDGED, Sample
 from tersely.steps.texts import estimate_tokens
 from tersely.steps.verdicts import grade_response
@@ -40,13 +40,15 @@ def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tupl
     correct = sample.status == "correct"
     anatomy = dissect(entry, sample.extracted if correct else None)
     guess = count or estimate_tokens
-    if entry.tokens:
+    if entry.tokens and entry.hidden:
+        tokens, thought = entry.tokens, max(0, entry.tokens - guess(final))
+    elif entry.tokens:
         tokens, thought = entry.tokens, round(entry.tokens * len(text) / max(1, len(text) + len(final)))
     else:
         thought = entry.reasoning_tokens or guess(text)
         tokens = thought + guess(final)
     thought = min(tokens, entry.reasoning_tokens or thought)
-    knowable = bool(text.strip()) and task.gradable(entry.problem)
+    knowable = bool(text.strip()) and not entry.hidden and task.gradable(entry.problem)
     after = 0 if anatomy.settled is None else len(text[anatomy.settled :].rstrip()) / len(text)
     wasted = round(thought * after) if knowable and sample.status != "error" else None
     flags = {
@@ -72,8 +74,10 @@ def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tupl
         **{key: getattr(anatomy, key) for key in SHAPE[1:]},
         flags=[flag for flag in FLAGS if flags[flag]],
     )
+    asked = sample.problem + (ascii(sample.history) if sample.history else "")
     light = {
-        "problem": hashlib.sha256(sample.problem.encode()).hexdigest()[:20],
+        "problem": hashlib.sha256(asked.encode()).hexdigest()[:20],
+        "history": [],
         "response": "",
         "extracted": row.extracted,
         "tokens": tokens,

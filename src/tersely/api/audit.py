@@ -4,31 +4,31 @@ import json
 import math
 import shlex
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from tersely.analysis.anatomy import Anatomy, prune
 from tersely.analysis.findings import Audit
 from tersely.analysis.metrics import compare
 from tersely.analysis.waste import Measured, measure, sum_up
-from tersely.api.options import require_writable
-from tersely.data.atomic import PARTIAL, atomic, write_text
-from tersely.data.logs import Entry, read_log
+from tersely.api.options import digest, require_writable
+from tersely.data import Source, source_digest, source_files, source_name
+from tersely.data.atomic import write_text
+from tersely.data.audits import EXPORTS, AuditFolder
+from tersely.data.entries import Entry, read_log
 from tersely.data.runs import Run
+from tersely.data.tables.sources import STDIN, address, label
 from tersely.errors import InputError
 from tersely.pages.audit import Shelf, write_audit
 from tersely.progress import note
 from tersely.tasks import load_task
 
-WRITTEN = ("audit.json", "audit.html", "problems.jsonl", "pruned.jsonl", "pairs.jsonl")
 NOTED = 5  # broken lines a file; the rest are in the result
 
 
 def audit(
-    *files: str | Path,
+    *files: Source,
     task: str | None = None,
     fields: Mapping[str, str] | None = None,
     tokenizer: str | None = None,
@@ -36,68 +36,80 @@ def audit(
     export: bool = False,
     out: str | Path | None = None,
 ) -> Audit:
-    """Find where logged reasoning was wasted. Several files are compared with the first.
+    """Find where logged reasoning was wasted. Several sources are compared with the first.
 
     `price` is for a million tokens. `export` also writes pruned traces and preference pairs to train on.
     """
     if price is not None and not 0 <= price < math.inf:
         raise InputError(f"price must be 0 or more, not {price}")
+    files = tuple(list(each) if isinstance(each, Iterator) else each for each in files)  # read twice
     logs, rules, count = _logs(files), load_task(task, trusted=True) if task else None, _counter(tokenizer)
-    folder = _folder(out or Path("runs", f"audit-{Path(files[0]).stem}"), logs)
-    problems = shlex.quote(str(folder / "problems.jsonl"))
-    confirm = f"tersely eval MODEL --data {problems} --strategy single --strategy cap:tokens="
+    read = [file.resolve() for log in logs.values() for file in source_files(log)]
+    named = [str(file) for file in read if STDIN not in map(address, files)]
+    inputs = digest(
+        [named, [source_digest(log) for log in logs.values()], task, sorted((fields or {}).items())]
+    )
+    if out:
+        require_writable(Path(out) / "audit.html")
     traces: dict[str, list[Measured]] = {name: [] for name in logs}
     broken: dict[str, list[str]] = {name: [] for name in logs}
     shelf = Shelf()
-    with _Outputs(folder, export) as outputs:
-        for name, path in logs.items():
-            for entry in read_log(path, rules, fields or {}, broken[name].append):
+    with AuditFolder.claim(out, source_name(files[0]), inputs, read) as folder:
+        outputs = _Outputs(folder, export)
+        for name, log in logs.items():
+            for entry in read_log(log, rules, fields or {}, broken[name].append):
                 measured, anatomy = measure(entry, name, count)
                 traces[name].append(measured)
                 shelf.offer(measured.row, entry, anatomy)
                 if entry.stated:
                     outputs.take(entry, measured, anatomy)
-            _report_broken(path, broken[name], bool(traces[name]))
-    each = [sum_up(name, traces[name], broken[name], price, confirm) for name in logs]
-    pooled = [trace for name in logs for trace in traces[name]]
-    lines = [f"{name}, {line}" for name in logs for line in broken[name]]
-    first, *others = logs
-    samples = {name: [trace.sample for trace in traces[name]] for name in logs}
-    result = Audit(
-        **dict(sum_up(", ".join(logs), pooled, lines, price, confirm) if others else each[0]),
-        files=each,
-        comparisons=[c for name in others if (c := compare(name, samples[name], first, samples[first]))],
-        report=str(folder / "audit.html"),
-        exported={str(folder / name): outputs.rows[name] for name in WRITTEN[3:] if export},
-        rows=[trace.row for trace in pooled],
-    )
-    write_text(folder / "audit.json", result.model_dump_json())
-    write_audit(result, shelf, folder / "audit.html")
+            _report_broken(label(log), broken[name], bool(traces[name]))
+        exported = {str(folder.path / name): outputs.rows[name] for name in EXPORTS if export}
+        result = _findings(traces, broken, price, folder.path, exported)
+        folder.publish()
+        write_text(folder.path / "audit.json", result.model_dump_json())
+        write_audit(result, shelf, folder.path / "audit.html")
     return result
 
 
-def _logs(files: tuple[str | Path, ...]) -> dict[str, Path]:
-    """Each file under a short name. A run folder stands for its last row's samples."""
-    paths = list(dict.fromkeys(map(Path, files)))
-    if not paths:
+def _findings(
+    traces: Mapping[str, list[Measured]],
+    broken: Mapping[str, list[str]],
+    price: float | None,
+    folder: Path,
+    exported: dict[str, int],
+) -> Audit:
+    problems = shlex.quote(str(folder / "problems.jsonl"))
+    confirm = f"tersely eval MODEL --data {problems} --strategy single --strategy cap:tokens="
+    each = [sum_up(name, traces[name], broken[name], price, confirm) for name in traces]
+    pooled = [trace for name in traces for trace in traces[name]]
+    lines = [f"{name}, {line}" for name in traces for line in broken[name]]
+    first, *others = traces
+    samples = {name: [trace.sample for trace in traces[name]] for name in traces}
+    return Audit(
+        **dict(sum_up(", ".join(traces), pooled, lines, price, confirm) if others else each[0]),
+        files=each,
+        comparisons=[c for name in others if (c := compare(name, samples[name], first, samples[first]))],
+        report=str(folder / "audit.html"),
+        exported=exported,
+        rows=[trace.row for trace in pooled],
+    )
+
+
+def _logs(sources: tuple[Source, ...]) -> dict[str, Source]:
+    """Each source under a short name. A run folder stands for its last row's samples."""
+    if not sources:
         raise InputError("name at least one file of reasoning logs")
-    names = [path.name for path in paths] if len({p.name for p in paths}) == len(paths) else map(str, paths)
-    return {
-        name or str(path): path / f"samples/{Run(path).summary().results[-1].name}.jsonl"
-        if path.is_dir()
-        else path
-        for name, path in zip(names, paths, strict=True)
-    }
-
-
-def _folder(out: str | Path, logs: Mapping[str, Path]) -> Path:
-    """One that is new, or holds only an earlier audit."""
-    require_writable((folder := Path(out)) / "audit.html")
-    held = {file.name.removesuffix(PARTIAL) for file in folder.iterdir()} if folder.exists() else set()
-    ours = held <= set(WRITTEN) and (not held or "audit.json" in held)
-    if not ours or any(path.resolve().parent == folder.resolve() for path in logs.values()):
-        raise InputError(f"{folder} holds other files; choose another --out")
-    return folder
+    logs: dict[str, Source] = {}
+    for number, source in enumerate(sources, 1):
+        if (written := address(source)) is None:
+            logs[f"{source_name(source)} {number}"] = source
+        elif ((path := Path(written)) / "config.toml").is_file():
+            logs[str(path)] = path / f"samples/{Run(path).summary().results[-1].name}.jsonl"
+        else:
+            logs[label(source)] = source
+    short = {Path(name).name or name: log for name, log in logs.items()}
+    return short if len(short) == len(logs) else logs
 
 
 def _counter(name: str | None) -> Callable[[str], int] | None:
@@ -119,7 +131,7 @@ def _counter(name: str | None) -> Callable[[str], int] | None:
     return lambda text: len(loaded.encode(text, add_special_tokens=False))
 
 
-def _report_broken(path: Path, lines: list[str], usable: bool) -> None:
+def _report_broken(path: str, lines: list[str], usable: bool) -> None:
     if not usable:
         raise InputError(
             f"{path}, {lines[0]}" if lines else f"{path} has no rows; it needs at least one response"
@@ -128,13 +140,11 @@ def _report_broken(path: Path, lines: list[str], usable: bool) -> None:
         note(f"left out {path}, {line}")
 
 
-class _Outputs(ExitStack):
-    """Data files that are written a row at a time, and appear only if the whole audit succeeds."""
+class _Outputs:
+    """The data files, which are written a row at a time."""
 
-    def __init__(self, folder: Path, export: bool) -> None:
-        super().__init__()
+    def __init__(self, folder: AuditFolder, export: bool) -> None:
         self.folder, self.export, self.rows, self.seen = folder, export, Counter[str](), set[str]()
-        self.streams: dict[str, Any] = {}
 
     def take(self, entry: Entry, measured: Measured, anatomy: Anatomy) -> None:
         row, task = measured.row, entry.task
@@ -146,10 +156,8 @@ class _Outputs(ExitStack):
             self._write("pairs.jsonl", entry, chosen=pruned, rejected=entry.response())
 
     def _write(self, name: str, entry: Entry, **responses: str) -> None:
-        if name not in self.streams:
-            partial = self.enter_context(atomic(self.folder / name))
-            self.streams[name] = self.enter_context(partial.open("w", encoding="utf-8"))
         task, problem = entry.task, entry.problem
         row = {"task": task.spec, "problem": task.write_problem(problem), "answer": task.gold(problem)}
-        self.streams[name].write(json.dumps(row | responses) + "\n")
+        history = {"history": [turn.message() for turn in problem.history]} if problem.history else {}
+        self.folder.stream(name).write(json.dumps(row | history | responses) + "\n")
         self.rows[name] += 1

@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
 from tersely.analysis.metrics import summarise
-from tersely.data.rows import read_rows
+from tersely.data import Source
+from tersely.data.rows import stream_replies
 from tersely.progress import progress
 from tersely.records import UNJUDGED, GradedRow, Grades
 from tersely.steps.verdicts import grade_response
 from tersely.tasks import load_task
 
 
-def grade(file: str | Path, *, task: str | None = None, fields: Mapping[str, str] | None = None) -> Grades:
+def grade(file: Source, *, task: str | None = None, fields: Mapping[str, str] | None = None) -> Grades:
     """Score responses made elsewhere. Rows with the same problem are samples of it."""
-    rows = read_rows(Path(file), load_task(task, trusted=True) if task else None, fields, needs=["response"])
+    rules = load_task(task, trusted=True) if task else None
+    rows = [found.row for found in stream_replies(file, rules, fields)]
     samples = []
     with progress("grading", len(rows)) as advance:
         for row in rows:

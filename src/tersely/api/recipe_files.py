@@ -8,8 +8,8 @@ from typing import Any
 
 from tersely import plugins
 from tersely.config import read_spec, unknown
-from tersely.data import hub
 from tersely.data.rows import DEFAULT_TASK
+from tersely.data.tables import hub
 from tersely.errors import InputError
 from tersely.feedback import load_feedback
 from tersely.models.base import Card, locate

@@ -263,7 +263,7 @@ def assess(
 
 @app.command()
 def grade(
-    file: Annotated[Path, Argument(help="A JSONL, JSON, CSV or Parquet file of problems and responses.")],
+    file: Annotated[str, Argument(help="Problems and responses: a file, a folder, a glob, or - for stdin.")],
     task: Task = None,
     field: Fields = None,
     as_json: Json = False,
@@ -275,7 +275,9 @@ def grade(
 
 @app.command()
 def audit(
-    files: Annotated[list[Path], Argument(help="Logs of responses, or run folders; several are compared.")],
+    files: Annotated[
+        list[str], Argument(help="Logs: files, folders, globs, runs, or - for stdin. Several are compared.")
+    ],
     task: Task = None,
     field: Annotated[
         list[str] | None, Option(metavar="FIELD=PATH", help="Name a field, as in response=runs[].text.")

@@ -1,46 +1,22 @@
-"""Turn a data file's records into checked problems and responses."""
+"""Turn a source's records into checked problems and responses."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from string import ascii_uppercase
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tersely.config import unknown
-from tersely.data.paths import fan_out
-from tersely.data.tables import field_name, read_records
+from tersely.core.trajectory import Trajectory
+from tersely.data import problems
+from tersely.data.checks import Checks
+from tersely.data.logs import read_chat
+from tersely.data.replies import Cells, split_record, with_reply
+from tersely.data.tables.columns import NAMES, Unclear, cell_text
+from tersely.data.tables.sources import Source, label, read_records
 from tersely.errors import InputError
 from tersely.records import Problem
-from tersely.tasks import Puzzle, Task, load_task
+from tersely.tasks import Task
 
-DEFAULT_TASK = "math"
-NAMES = {
-    "problem": ("problem", "question", "puzzle", "puzzles", "prompt", "input", "query"),
-    "choices": ("choices", "options"),
-    "target": ("target", "goal"),
-    "answer": (
-        "answer",
-        "gold",
-        "expected_answer",
-        "final_answer",
-        "answerkey",
-        "solution",
-        "ground_truth",
-        "reference",
-        "reward_model",
-        "label",
-    ),
-    "response": ("response", "completion", "output", "generation", "prediction"),
-    "reasoning": ("reasoning", "reasoning_content", "thinking"),
-    "chosen": ("chosen",),
-    "rejected": ("rejected",),
-    "id": ("id",),
-    "finish_reason": ("finish_reason", "stop_reason"),
-    "task": ("task",),
-    "tokens": ("tokens", "completion_tokens"),
-}
-COUNTS = ("tokens", "reasoning_tokens", "label")  # data frames write these as 12.0 if any is missing
+DEFAULT_TASK = problems.DEFAULT_TASK
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,93 +31,121 @@ class Row:
     rejected: str = ""  # of a preference pair, whose chosen side is `response`
 
 
+class Found(NamedTuple):
+    """A row, and what else the source says of it."""
+
+    row: Row
+    place: str
+    stated: bool  # whether the source holds the problem's text
+    trajectory: Trajectory | None
+    difficulty: str | None
+
+
 def read_rows(
-    path: Path, task: Task | None, fields: Mapping[str, str] | None = None, *, needs: Collection[str] = ()
+    source: Source, task: Task | None, fields: Mapping[str, str] | None = None, needs: Collection[str] = ()
 ) -> list[Row]:
-    """Every row of the file, under `task` or else each row's own. One bad row refuses the whole file.
+    """Every row of the source, under `task` or else each row's own. One bad row refuses them all.
 
     `needs` names fields that each row must have. An `answer` is never needed where the task has rules.
     """
-    fields = fields or {}
+    checks = Checks(label(source), {"problem", *needs})
+    rows = [found.row for found in _stream(source, task, fields or {}, checks, None)]
+    return [row for row in rows if not checks.leaves_out(row.task, row.problem)]
+
+
+def stream_replies(
+    source: Source,
+    task: Task | None,
+    fields: Mapping[str, str] | None,
+    broken: Callable[[str], None] | None = None,
+) -> Iterator[Found]:
+    """One reply at a time. A log need not state its problems.
+
+    `broken` is told of each line that cannot be used, and why. Without it, such a line refuses the source.
+    """
+    return _stream(source, task, fields or {}, Checks(label(source), {"response"}), broken)
+
+
+def _stream(
+    source: Source,
+    task: Task | None,
+    fields: Mapping[str, str],
+    checks: Checks,
+    broken: Callable[[str], None] | None,
+) -> Iterator[Found]:
     for field in fields.keys() - NAMES.keys():
         raise InputError(unknown("field", field, NAMES))
-    names = NAMES | {field: (field_name(column),) for field, column in fields.items()}
-    required = {"problem", *fields, *needs} - ({"answer"} - fields.keys())
-    # An answer that breaks an optional rule, such as integers only, is wrong; its problem is not refused.
-    read_problem = cache(
-        lambda rules, *given: (rules.relaxed() if "response" in needs else rules).read_problem(*given)
-    )
-    nested = {field: path for field, path in fields.items() if "." in path or "[" in path}
-    rows = []
-    for place, record in read_records(path, {*names["problem"], *names["response"], *names["answer"]}):
+    scorings: dict[Hashable, str] = {}
+    for place, record in read_records(source, fields, broken):
         try:
-            for found in fan_out(record, nested):
-                flat = record | {nested[field]: value for field, value in found.items()} if found else record
-                values = read_fields(flat, names, required)
-                rules = task or load_task(values.get("task") or DEFAULT_TASK)
-                rows.append(_row(rules, read_problem(rules, *problem_and_gold(rules, values)), values, needs))
+            rows = []
+            for cells in split_record(record, fields):
+                scoring = cells.logged and cells.logged.scoring
+                if not scoring or scorings.setdefault(*scoring) == scoring[1]:
+                    rows.append(
+                        _found(with_reply(cells) if broken else cells, place, task, checks, bool(broken))
+                    )
         except InputError as error:
-            raise InputError(f"{path}, {place}: {error}") from None
-    if not rows:
-        raise InputError(f"{path} has no rows; it needs at least one problem")
-    return rows
+            if broken is None or isinstance(error, Unclear):
+                raise InputError(f"{checks.source}, {place}: {error}") from None
+            broken(f"{place}: {error}")
+        else:
+            yield from rows
+    if not checks.rows and broken is None:
+        raise InputError(f"{checks.source} has no rows; it needs at least one problem")
+    checks.finish()
 
 
-def problem_and_gold(task: Task, values: Mapping[str, str]) -> tuple[str, str | None]:
-    text, target = values["problem"], values.get("target")
-    if isinstance(task, Puzzle):
-        return f"{text} -> {target}" if target and "->" not in text else text, None
-    return f"{text.rstrip()}\n{values.get('choices', '')}", values.get("answer") or target
-
-
-def _row(task: Task, problem: Problem, values: Mapping[str, str], needs: Collection[str]) -> Row:
+def _found(cells: Cells, place: str, task: Task | None, checks: Checks, lenient: bool) -> Found:
+    needs, task = checks.needs, task or problems.task_of(cells)
+    history, asked = problems.asking(cells)
+    trajectory, id = cells.trajectory(), cell_text(cells.get("id")) or None
+    stated = asked is not None and bool(asked.text.strip())
+    # A server's reply does not repeat the request. A table has a column for it, under some name.
+    if not stated and ("problem" in needs or not (lenient or (cells.logged and cells.written is None))):
+        raise _missing("problem", cells)
+    for field in {"response", "chosen"}.intersection(needs) if trajectory is None else ():
+        raise _missing(field, cells)
+    if "rejected" in needs and cells.get("rejected") is None:
+        raise _missing("rejected", cells)
+    if asked and not {"response", "chosen"}.intersection(needs):
+        problems.require_whole(cells, asked)
+    # An answer that breaks an optional rule, such as integers only, is wrong; its problem is not refused.
+    rules = task.relaxed() if "response" in needs else task
+    problem = problems.read_problem(
+        rules, cells, asked.text if asked and stated else f"({id or place})", history
+    )
     if "answer" in needs and not task.gradable(problem):
         raise InputError("it has no gold answer; add one, or pass --field answer=NAME or a puzzle's --task")
-    response, tokens = values.get("response") or values.get("chosen", ""), values.get("tokens", "")
-    if values.get("reasoning") and "</think>" not in response:
-        response = f"<think>\n{values['reasoning'].strip()}\n</think>\n\n{response}"
-    return Row(
-        task,
-        problem,
-        id=values.get("id") or None,
-        answer=task.gold(problem) or values.get("answer") or None,
-        response=response,
-        finish_reason=values.get("finish_reason", "").strip() or "stop",
-        tokens=int(tokens) if tokens.isdecimal() else None,
-        rejected=values.get("rejected", ""),
-    )
+    checks.see(task, problem, cells, place, stated)
+    row = Row(task, problem, id, task.gold(problem) or _given_answer(cells), rejected=_rejected(cells))
+    if trajectory and trajectory.reply:
+        verbatim = None if cells.get("reasoning") else cells.written
+        row = replace(
+            row,
+            response=verbatim or trajectory.reply.tagged,
+            finish_reason=trajectory.finish_reason,
+            tokens=trajectory.usage.completion_tokens,
+        )
+    return Found(row, place, stated, trajectory, cell_text(cells.get("difficulty")) or None)
 
 
-def read_fields(record: Any, names: Mapping[str, tuple[str, ...]], required: set[str]) -> dict[str, str]:
-    record = {"problem": record} if isinstance(record, str) else record
-    if not isinstance(record, dict):
-        raise InputError("it is not an object with a 'problem' field")
-    columns = {field_name(name): value for name, value in record.items()}
-    implied = {"choices": [columns[letter] for letter in "abcde" if columns.get(letter) not in (None, "")]}
-    implied = implied if {"a", "b", "c"} <= columns.keys() and "choices" not in columns else {}
-    implied |= dict.fromkeys(("problem", "response"), columns["messages"]) if "messages" in columns else {}
-    values = {}
-    for field, spellings in names.items():
-        name = next((name for name in spellings if name in columns), None)
-        if name is not None or (field in implied and spellings == NAMES[field]):
-            text = _as_text(field, implied[field] if name is None else columns[name])
-            text = text.removesuffix(".0") if field in COUNTS else text
-            values[field] = text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair
-        elif field in required:
-            raise InputError(
-                f"it has no {spellings[0]!r} field, only {', '.join(columns)}; pass --field {field}=NAME"
-            )
-    return values
+def _given_answer(cells: Cells) -> str | None:
+    """A puzzle needs none, but one that its file gives is kept."""
+    return answer if isinstance(answer := cells.get("answer"), str) else None
 
 
-def _as_text(field: str, value: Any) -> str:
-    if isinstance(value, dict):  # as verl keeps an answer, and ARC its choices
-        value = value.get({"answer": "ground_truth", "choices": "text"}.get(field), value)
-    if isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value):
-        roles = ("system", "user") if field == "problem" else ("assistant",)
-        return "\n\n".join(str(each.get("content") or "") for each in value if each["role"] in roles)
-    if isinstance(value, dict) or (field == "response" and isinstance(value, list)):
-        raise InputError(f"its {field} is not text; give each {field} a row of its own")
-    if field == "choices" and isinstance(value, list):
-        return "\n".join(f"{letter}. {text}" for letter, text in zip(ascii_uppercase, value, strict=False))
-    return " ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
+def _rejected(cells: Cells) -> str:
+    chat = read_chat(cell := cells.get("rejected"))
+    return chat[-1].tagged if chat else cell_text(cell)
+
+
+def _missing(field: str, cells: Cells) -> InputError:
+    if field == "problem" and cells.columns.keys() & NAMES["problem"]:
+        return InputError("the problem is empty; write one, or remove its row")
+    if field == "response" and any(each.role == "assistant" for each in cells.chat()):
+        return InputError(
+            "its chat does not end with a reply; to take its last one, pass --field response=COLUMN"
+        )
+    columns = ", ".join(map(cells.heading, cells.columns))
+    return InputError(f"it has no {field!r} field, only {columns}; pass --field {field}=NAME")

@@ -1,38 +1,40 @@
 """Read solutions whose first wrong step is labelled, as ProcessBench has them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
-from tersely.data.rows import DEFAULT_TASK, NAMES, Row, problem_and_gold, read_fields
-from tersely.data.tables import field_name, read_records
+from tersely.data.problems import DEFAULT_TASK, asking, read_problem
+from tersely.data.replies import Cells, split_record
+from tersely.data.rows import Row
+from tersely.data.tables.columns import cell_text
+from tersely.data.tables.sources import Source, label, read_records
 from tersely.errors import InputError
 from tersely.tasks import Task, load_task
 
 
-def read_labelled(path: Path, task: Task | None, fields: Mapping[str, str]) -> list[tuple[Row, int | None]]:
+def read_labelled(
+    source: Source, task: Task | None, fields: Mapping[str, str]
+) -> list[tuple[Row, int | None]]:
     """Each with the index of that step, or None if it is sound. It is empty for any other kind of file."""
-    own = {"problem": NAMES["problem"], "label": ("label",), "steps": ("steps",)}
-    names = own | {field: (field_name(column),) for field, column in fields.items()}
-    (steps_name,), task, labelled = (
-        names.pop("steps"),
-        task or load_task(DEFAULT_TASK),
-        list[tuple[Row, int | None]](),
-    )
-    for place, record in read_records(path, {*names["problem"], *NAMES["response"]}):
-        steps = (
-            {field_name(k): v for k, v in record.items()}.get(steps_name)
-            if isinstance(record, dict)
-            else None
-        )
-        if not (labelled or isinstance(steps, list)):
-            break
+    labelled: list[tuple[Row, int | None]] = []
+    for place, record in read_records(source, fields):
         try:
-            values = read_fields(record, names, {"problem", "label"})
-            lines = [" ".join(str(step).split()) or "-" for step in steps] if isinstance(steps, list) else []
-            if not lines or values["label"] not in map(str, range(-1, len(lines))):
-                raise InputError("it needs a list of steps, and a label that counts them from 0, or is -1")
-            row = Row(task, task.read_problem(*problem_and_gold(task, values)), response="\n".join(lines))
+            cells = next(split_record(record, fields), Cells({}, {}, {}))
+            given = cells.columns | cells.named
+            if not (labelled or isinstance(given.get("steps"), list)):
+                break
+            labelled.append(_labelled(task or load_task(DEFAULT_TASK), cells, given))
         except InputError as error:
-            raise InputError(f"{path}, {place}: {error}") from None
-        labelled.append((row, None if values["label"] == "-1" else int(values["label"])))
+            raise InputError(f"{label(source)}, {place}: {error}") from None
     return labelled
+
+
+def _labelled(task: Task, cells: Cells, given: Mapping[str, object]) -> tuple[Row, int | None]:
+    steps, first_wrong = given.get("steps"), cell_text(given.get("label"))
+    lines = [" ".join(str(step).split()) or "-" for step in steps] if isinstance(steps, list) else []
+    if not lines or first_wrong not in map(str, range(-1, len(lines))):
+        raise InputError("it needs a list of steps, and a label that counts them from 0, or is -1")
+    history, asked = asking(cells)
+    if asked is None:
+        raise InputError("it has no 'problem' field; pass --field problem=NAME")
+    problem = read_problem(task, Cells({}, {}, cells.named), asked.text, history)
+    return Row(task, problem, response="\n".join(lines)), None if first_wrong == "-1" else int(first_wrong)

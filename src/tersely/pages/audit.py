@@ -7,7 +7,7 @@ from typing import Any
 
 from tersely.analysis.anatomy import Anatomy
 from tersely.analysis.findings import Audit, AuditRow
-from tersely.data.logs import Entry
+from tersely.data.entries import Entry
 from tersely.pages import charts, tables
 from tersely.pages.render import render
 
