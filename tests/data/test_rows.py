@@ -5,7 +5,7 @@ import pytest
 import tersely
 from tersely import InputError
 from tersely.data.rows import Row, read_rows
-from tersely.data.tables import FORMATS, write_records
+from tersely.data.tables.writing import WRITABLE, write_records
 from tersely.tasks import load_task
 
 TASK = load_task("game-of-x")
@@ -20,7 +20,7 @@ def read(tmp_path, name, text, fields=None, responses=True):
     return read_rows(tmp_path / name, TASK, fields, needs=["response"] * responses)
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("suffix", WRITABLE)
 def test_every_format_round_trips(tmp_path, suffix):
     write_records(tmp_path / f"a{suffix}", RECORDS)
     assert read_rows(tmp_path / f"a{suffix}", TASK, needs=["response"]) == ROWS
@@ -35,6 +35,11 @@ def test_every_format_round_trips(tmp_path, suffix):
         ("a.csv", CSV.replace("problem,response", "Question,COMPLETION")),
         ("a.csv", 'puzzle,target,output\n"2, 3",6,"so,\n2*3"\n4 5,9,4+5\n'),
         ("a.jsonl", "\ufeff\n" + JSONL.replace("}\n", "}\r\n\r\n")),
+        (
+            "a.csv",
+            CSV.replace(",response", "\tresponse").replace("6,", "6\t").replace("9,", "9\t").encode("utf-16"),
+        ),
+        ("a.jsonl", JSONL.encode("utf-16")),
         ("a.json", JSONL),
         ("a.json", json.dumps({"version": 1, "data": RECORDS})),
     ],
@@ -65,9 +70,11 @@ def test_other_names_can_be_mapped(tmp_path):
         ("a.csv", "", "no header"),
         ("a.csv", CSV + "2 3 -> 6,a,b\n", "line 5: more cells"),
         ("a.csv", CSV + '2 3 -> 6,"never closed\n4 5 -> 9,4+5\n', "line 6"),
-        ("a.csv", CSV.encode("utf-16"), "UTF-8"),
+        ("a.jsonl", JSONL.replace("so", "é").encode("cp1252"), "line 1 is not UTF-8"),
+        ("a.jsonl.gz", JSONL, "cannot read"),
         ("a.parquet", "not parquet", "cannot read"),
-        ("a.xlsx", "", "must end in"),
+        ("a.xlsx", "", "cannot read"),
+        ("a.docx", "", "must end in"),
     ],
 )
 def test_bad_files_name_the_cause(tmp_path, name, text, message):

@@ -89,10 +89,8 @@ def _apart(text: str, other: str) -> bool:
 
 
 def template_advice(cells: Cells, part: str) -> str:
-    column = cells.heading(
-        next((name for name in NAMES["problem"] if filled(cells.columns.get(name))), "COLUMN")
-    )
-    return f"pass --field 'problem={{{cells.heading(part)}}} {{{column}}}'"
+    columns = (name for name, value in cells.record.items() if value is cells.get("problem"))
+    return f"pass --field 'problem={{{cells.heading(part)}}} {{{next(columns, 'COLUMN')}}}'"
 
 
 def gold_columns(cells: Cells) -> dict[str, Golds]:
@@ -116,22 +114,8 @@ def is_flag(name: str, value: Any) -> bool:
 
 
 def options_of(task: Task, cells: Cells, golds: Golds) -> str:
-    """Columns named `a`, `b` and `c` may as well be a sum's terms, unless the gold answer picks one."""
-    given = cells.get("choices")
-    options = read_options(given) if given else {}
-    gold = golds[0].strip() if golds else ""
-    for prefix in () if given or "choices" in cells.named else ("option_", "choice_", ""):
-        if prefix + "a" in cells.columns and prefix + "b" in cells.columns:
-            found = read_options(
-                {
-                    letter: cells.columns.get(prefix + letter)
-                    for letter in "abcdefghij"[: 5 + 5 * bool(prefix)]
-                }
-            )
-            picked = gold.upper().strip("()") in found or (
-                cells.heading("a") == "A" and gold in found.values()
-            )
-            options = options or (found if prefix or picked or task.name == "choice" else {})
+    given, gold = cells.get("choices"), golds[0].strip() if golds else ""
+    options = read_options(given) if given or "choices" in cells.named else _lettered(task, cells, gold)
     counts = gold.isdecimal() and len(gold) < 3 and int(gold) <= len(options)
     if options and counts and task.name == DEFAULT_TASK and gold not in options.values():
         raise Unclear(
@@ -139,6 +123,19 @@ def options_of(task: Task, cells: Cells, golds: Golds) -> str:
             "pass --task choice:first=0 or choice:first=1, or give letters"
         )
     return "\n".join(f"{letter}. {text}" for letter, text in options.items()) or cell_text(given or "")
+
+
+def _lettered(task: Task, cells: Cells, gold: str) -> dict[str, str]:
+    """Columns named `a`, `b` and `c` may as well be a sum's terms, unless the gold answer picks one."""
+    for prefix in ("option_", "choice_", ""):
+        if prefix + "a" not in cells.columns or prefix + "b" not in cells.columns:
+            continue
+        found = {x: cells.columns[prefix + x] for x in "abcdefghij" if prefix + x in cells.columns}
+        if prefix or task.name == "choice" or gold.lower().strip("()") in found:
+            return read_options(found)
+        if cells.heading("a") == "A" and gold in map(str, found.values()):
+            return read_options(found)
+    return {}
 
 
 def read_problem(task: Task, cells: Cells, text: str, history: Chat) -> Problem:

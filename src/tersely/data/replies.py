@@ -10,7 +10,7 @@ from tersely.data.logs import batch, find_logged, read_chat, read_logged
 from tersely.data.logs.base import Logged, Record, counted, logged, objects, text, thinking, turn
 from tersely.data.logs.messages import read_turn
 from tersely.data.tables.columns import NAMES, cell_text, field_name, filled, pick, read_count
-from tersely.data.tables.paths import fan_out
+from tersely.data.tables.paths import columns_in, fan_out
 from tersely.errors import InputError
 
 COUNTS = {*NAMES["tokens"], *NAMES["reasoning_tokens"], "usage"}
@@ -79,7 +79,8 @@ def split_record(record: Any, fields: Mapping[str, str]) -> Iterator[Cells]:
         raise InputError("it is not an object with a 'problem' field")
     columns = {field_name(name): value for name, value in (batch.request(record) | record).items()}
     for spec in fields.values():  # a column is one field's only
-        columns.pop(field_name(spec), None)
+        for name in columns_in(spec):
+            columns.pop(field_name(name), None)
     for named in fan_out(record, fields):
         cells = Cells(record, columns, named)
         yield from _in_cell(named["response"], cells) if "response" in named else _in_record(cells)

@@ -49,7 +49,7 @@ def read_turn(content: Record) -> Turn:
 
 def _parts(content: Record) -> Iterator[Part]:
     for given in content.get("parts") or ():
-        part = {"text": given} if isinstance(given, str) else _plain_keys(given)
+        part: Record = {"text": given} if isinstance(given, str) else _plain_keys(given)
         if call := part.get("functioncall"):
             yield tool_call(call.get("name"), call.get("args"), call.get("id"))
         elif result := part.get("functionresponse"):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,8 +23,7 @@ COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
 HEADER_WITHIN = 20  # lines
 # These lists of objects belong to one record, so they are not a file's records.
-OWN_LISTS = {"choices", "output", "content", "candidates", "prompt", "history", "chosen", "rejected"}
-OWN_LISTS |= set(NAMES["messages"])
+OWN_LISTS = ("choices", "output", "content", "candidates")
 UNDECODED = re.compile("[\udc80-\udcff]")
 
 DECIMAL_COMMA = re.compile(r"[-−]?(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+(?:[eE][-+]?\d+)?(?:\s?[%€])?")
@@ -114,21 +114,33 @@ def _json(stream: IO[bytes], reading: Reading) -> Records:
         return
     if not text.isascii() and UNDECODED.search(text):
         raise ValueError("it is not UTF-8, as JSON must be; save it as UTF-8")
-    if isinstance(data, dict) and not any(isinstance(data.get(name), str) for name in NAMES["problem"]):
-        lists = {
-            key: value for key, value in data.items() if key not in OWN_LISTS and isinstance(value, list)
-        }
-        tables = {key: value for key, value in lists.items() if value and isinstance(value[0], dict)}
+    if isinstance(data, dict):
+        tables = {key: value for key, value in data.items() if _holds_records(data, key)}
         data = next(iter(tables.values())) if len(tables) == 1 else tables.get("samples", data)
     for number, record in enumerate(data if isinstance(data, list) else [data], 1):
         yield f"item {number}", record
 
 
+def _holds_records(data: dict[str, Any], key: str) -> bool:
+    """Whether it is the file's list of records, and not the messages or the replies of its one record."""
+    if key in OWN_LISTS or not (
+        isinstance(items := data[key], list) and items and isinstance(items[0], dict)
+    ):
+        return False
+    is_chat = items[0].keys() & {"role", "from", "parts"}
+    return bool(items[0].keys() & NAMES["problem"] or not (is_chat or data.keys() & NAMES["problem"]))
+
+
 def _text(stream: IO[bytes]) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(stream.read(), cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    matches = from_bytes(
+        stream.read(), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    # They are ranked by how much they look like prose, which formulas in UTF-8 do not.
+    if (
+        match := min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
+    ) is None:
         raise ValueError("it is not text in a known encoding; save it as UTF-8")
     return str(match)
 
@@ -158,7 +170,7 @@ def _workbook(stream: IO[bytes], reading: Reading) -> Records:
 
     book, tables = CalamineWorkbook.from_filelike(stream), {}
     for name in book.sheet_names:
-        sheet = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
         rows = [(f"row {number}", list(map(cell_text, cells))) for number, cells in enumerate(sheet, 1)]
         if (start := _header([cells for _, cells in rows[:HEADER_WITHIN]], reading)) is not None:
             tables[name] = rows[start:]
