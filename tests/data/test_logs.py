@@ -1,12 +1,16 @@
 import json
+import random
 import zipfile
+from contextlib import suppress
 
 import pytest
 
 import tersely
 from tersely import InputError
 from tersely.core.trajectory import Turn
+from tersely.data.entries import read_log
 from tersely.data.rows import read_rows
+from tersely.data.tables.columns import FIELD_OF
 
 ASKED, THOUGHT, FINAL = "Twice 4?", "So the answer is 8.\n\nWait, let me check it.", "Answer: 8"
 TAGGED = f"<think>\n{THOUGHT}\n</think>\n\n{FINAL}"
@@ -298,3 +302,23 @@ def test_a_failed_request_is_an_error(failure):
 def test_a_damaged_record_is_named():
     with pytest.raises(InputError, match="row 1: it is a damaged OpenAI chat record"):
         tersely.grade([GIVEN | {"choices": [{"message": "8"}]}])
+
+
+def damaged(value, rng):
+    if not (value and isinstance(value, dict | list)) or rng.random() < 0.15:
+        return rng.choice(
+            [None, 7, 1e99, "", "x", "[{", True, [], {}, [None], [[1]], [{}], {"a": {}}, [USER]]
+        )
+    key = rng.choice(list(value)) if isinstance(value, dict) else rng.randrange(len(value))
+    changed = value.copy()
+    changed[key] = damaged(value[key], rng)
+    return changed
+
+
+def test_no_damage_gives_a_traceback():
+    rng, flat = random.Random(0), GIVEN | dict.fromkeys(FIELD_OF, "1") | {"usage": {}, "a": 1, "b": 2}
+    flats = [GIVEN | {"response": FINAL, name: flat[name]} for name in flat]
+    for record in [*CUT_OFF_AND_COUNTED.values(), *UNCOUNTED.values(), *flats]:
+        for _ in range(150):
+            with suppress(InputError):
+                list(read_log([damaged(record, rng)], None, {}, [].append))

@@ -41,6 +41,7 @@ def test_every_format_round_trips(tmp_path, suffix):
         ),
         ("a.jsonl", JSONL.encode("utf-16")),
         ("a.json", JSONL),
+        ("a.jsonl", json.dumps(RECORDS, indent=1)),
         ("a.json", json.dumps({"version": 1, "data": RECORDS})),
     ],
 )

@@ -1,9 +1,11 @@
 """Misreadings that no one row shows, but a whole source does."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from tersely.core.trajectory import read_finish_reason
 from tersely.data.problems import gold_columns, is_flag, same_gold, template_advice
 from tersely.data.replies import Cells
 from tersely.data.tables.columns import FIELD_OF
@@ -27,12 +29,15 @@ class Checks:
     def __init__(self, source: str, needs: Collection[str]) -> None:
         self.source, self.needs = source, needs
         self.rows = self.flags = self.golds = 0
+        self.failures = Counter[str]()
         self.firsts: dict[int, First] = {}
         self.conflicts: set[int] = set()
         self.example = self.missing_part = ""
 
     def see(self, task: Task, problem: Problem, cells: Cells, place: str, stated: bool) -> None:
         self.rows += 1
+        if read_finish_reason(word := cells.finish_word()) == "error" and word != "error":
+            self.failures[word] += 1
         if isinstance(task, Puzzle) or (gold := task.gold(problem)) is None:
             return
         self.golds += 1
@@ -71,6 +76,8 @@ class Checks:
                 "right or wrong; pass --field answer=NAME for the gold answers, or --field answer=label "
                 "if it holds them"
             )
+        for word, rows in self.failures.most_common(3):
+            note(f"note: {rows:,} rows end with {quote(word)}, which is no normal end, and count as errors")
         if not self.conflicts:
             return
         count = f"{len(self.conflicts):,} of {len(self.firsts):,} problems"

@@ -160,7 +160,8 @@ def read_problem(task: Task, cells: Cells, text: str, history: Chat) -> Problem:
 
 @lru_cache(maxsize=2**10)
 def _read(task: Task, text: str, golds: Golds) -> Problem:
-    return task.read_problem(text, list(golds) if len(golds) > 1 else next(iter(golds), None))  # type: ignore[arg-type]
+    answer: Any = list(golds) if len(golds) > 1 else next(iter(golds), None)
+    return task.read_problem(text, answer)
 
 
 def same_gold(task: Task, problem: Problem, other: Problem) -> bool:

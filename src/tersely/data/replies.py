@@ -1,5 +1,6 @@
 """Find the replies in a record: through a log format's reader, or else in its own columns."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ from tersely.core.trajectory import Chat, Trajectory, Turn, Usage, read_finish_r
 from tersely.data.logs import batch, find_logged, read_chat, read_logged
 from tersely.data.logs.base import Logged, Record, counted, logged, objects, text, thinking, turn
 from tersely.data.logs.messages import read_turn
-from tersely.data.tables.columns import NAMES, cell_text, field_name, filled, pick, read_count
+from tersely.data.tables.columns import MISSING, NAMES, cell_text, field_name, filled, pick, read_count
 from tersely.data.tables.paths import columns_in, fan_out
 from tersely.errors import InputError
 
@@ -40,6 +41,11 @@ class Cells:
             read_chat(self.named["messages"]) if "messages" in self.named else next(filter(None, chats), ())
         )
 
+    def finish_word(self) -> str:
+        """As someone may have typed it."""
+        word = unicodedata.normalize("NFKC", cell_text(self.get("finish_reason"))).strip(" .")
+        return "" if MISSING.fullmatch(word) else field_name(word)
+
     def trajectory(self) -> Trajectory | None:
         """The reply, with what the columns beside it say of its thinking, its length and its end."""
         if self.logged is None or (reply := (own := self.logged.trajectory).reply) is None:
@@ -48,7 +54,7 @@ class Cells:
             reply = _with_thinking(reply, cell_text(thought))
         finish = own.finish_reason
         if finish == "stop" or "finish_reason" in self.named:
-            finish = read_finish_reason(cell_text(self.get("finish_reason")))
+            finish = read_finish_reason(self.finish_word())
         return Trajectory((*own.turns[:-1], reply), finish, self._usage(own.usage))
 
     def _usage(self, own: Usage) -> Usage:

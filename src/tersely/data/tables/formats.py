@@ -24,6 +24,7 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "gb18030", "cp932"
 HEADER_WITHIN = 20  # lines
 # These lists of objects belong to one record, so they are not a file's records.
 OWN_LISTS = ("choices", "output", "content", "candidates")
+BOMS = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # the bytes of byte order marks and of blank space
 UNDECODED = re.compile("[\udc80-\udcff]")
 
 DECIMAL_COMMA = re.compile(r"[-−]?(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+(?:[eE][-+]?\d+)?(?:\s?[%€])?")
@@ -80,7 +81,9 @@ def _json_text(stream: IO[bytes]) -> IO[str]:
 
 
 def _json_lines(stream: IO[bytes], reading: Reading) -> Records:
-    return _lines(_json_text(stream), reading)
+    is_array = stream.read(8).lstrip(BOMS).startswith(b"[")  # under the wrong suffix
+    stream.seek(0)
+    return _json(stream, reading) if is_array else _lines(_json_text(stream), reading)
 
 
 def _lines(lines: Iterable[str], reading: Reading) -> Records:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tersely.data.tables import hub
-from tersely.data.tables.formats import FORMATS, Reading, Records, format_of, read_file
+from tersely.data.tables.formats import BOMS, FORMATS, Reading, Records, format_of, read_file
 from tersely.errors import InputError
 
 # The iterable is a list of dicts, a pandas or Polars DataFrame, or a Dataset.
@@ -107,7 +107,7 @@ def _spool(pipe: str) -> Path:
         with sys.stdin.buffer if pipe == STDIN else Path(pipe).open("rb") as stream:
             shutil.copyfileobj(stream, copy)
         copy.seek(0)
-        first = next(filter(None, (line.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n") for line in copy)), b"[")
+        first = next(filter(None, (line.strip(BOMS) for line in copy)), b"[")
     one_object = first.startswith(b"{") and first.endswith(b"}")
     suffix = ".jsonl" if one_object else ".json" if first.startswith((b"{", b"[")) else ".csv"
     return (folder / "stdin").rename(folder / f"stdin{suffix}")
