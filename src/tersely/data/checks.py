@@ -22,7 +22,7 @@ class First(NamedTuple):
 
     place: str
     gold: str
-    spare: dict[str, int]  # a hash of each column of prose that no field uses
+    spare: tuple[int, ...]  # a hash of each column of prose that no field uses
 
 
 class Checks:
@@ -49,9 +49,7 @@ class Checks:
             name: text for name, text in cells.columns.items() if name not in FIELD_OF and _is_prose(text)
         }
         key = _key(task, problem)
-        first = self.firsts.setdefault(
-            key, First(place, gold, {name: hash(text) for name, text in spare.items()})
-        )
+        first = self.firsts.setdefault(key, First(place, gold, tuple(map(hash, spare.items()))))
         if (
             first.gold == gold
             or key in self.conflicts
@@ -59,7 +57,7 @@ class Checks:
         ):
             return
         self.conflicts.add(key)
-        differing = [name for name, text in spare.items() if first.spare.get(name) != hash(text)]
+        differing = [name for name, text in spare.items() if hash((name, text)) not in first.spare]
         if not self.example or (differing and not self.missing_part):
             asked = quote(task.write_problem(problem))
             self.example = f"{asked} has {quote(first.gold)} at {first.place} and {quote(gold)} at {place}"

@@ -46,7 +46,7 @@ def _entry(found: Found) -> Entry:
     assert trajectory and trajectory.reply
     reply, counted = trajectory.reply, trajectory.usage.reasoning_tokens
     thoughts = reply.of_kind("thinking")
-    shown = len(reply.thinking.encode()) + UNSEEN_TOKENS if thoughts else 0
+    shown = len(reply.thinking.encode()) + UNSEEN_TOKENS if thoughts and counted else 0
     apart = bool(thoughts or counted)
     cut = bool(thoughts) and not thoughts[-1].closed and row.finish_reason != "error"
     return Entry(

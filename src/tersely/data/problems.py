@@ -20,6 +20,7 @@ FLAG = re.compile(r"-?1|0|true|false|(?:in)?correct|right|wrong|pass(?:ed)?|fail
 BARE_NUMBER = re.compile(r"[-+$]?[\d.,/]+")
 # Columns that are apt to hold a part of the problem.
 CONTEXTS = ("body", "context", "passage", "paragraph", "story", "article", "premise", "instruction", "input")
+GOLD_NAMES = {name: rank for rank, name in enumerate((*NAMES["answer"], "target"))}
 
 Golds = tuple[str, ...]
 
@@ -61,6 +62,8 @@ def _text(cells: Cells, cell: Any) -> str:
 
 def _history(cell: Any) -> Chat:
     """Messages, or pairs of a user's text and the reply to it."""
+    if not cell:
+        return ()
     pairs = cell if isinstance(cell := decoded(cell), list) else []
     if pairs and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         return tuple(
@@ -97,7 +100,8 @@ def gold_columns(cells: Cells) -> dict[str, Golds]:
     """The columns that could be the gold answer. A worked solution or a flag gives way to any other."""
     for field in cells.named.keys() & {"answer", "target"}:
         return {"": read_golds(cells.named.get("answer", cells.named[field]))}
-    names = [name for name in (*NAMES["answer"], "target") if filled(cells.columns.get(name))]
+    names = [name for name in cells.columns if name in GOLD_NAMES and filled(cells.columns[name])]
+    names.sort(key=GOLD_NAMES.__getitem__)
     names = names or [name for name in NAMES["target"] if filled(cells.columns.get(name))]
 
     def weak(name: str) -> bool:

@@ -1,7 +1,7 @@
 """Turn a source's records into checked problems and responses."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tersely.config import unknown
@@ -118,15 +118,13 @@ def _found(cells: Cells, place: str, task: Task | None, checks: Checks, lenient:
     if "answer" in needs and not task.gradable(problem):
         raise InputError("it has no gold answer; add one, or pass --field answer=NAME or a puzzle's --task")
     checks.see(task, problem, cells, place, stated)
-    row = Row(task, problem, id, task.gold(problem) or _given_answer(cells), rejected=_rejected(cells))
+    answer, rejected = task.gold(problem) or _given_answer(cells), _rejected(cells)
     if trajectory and trajectory.reply:
-        verbatim = None if cells.get("reasoning") else cells.written
-        row = replace(
-            row,
-            response=verbatim or trajectory.reply.tagged,
-            finish_reason=trajectory.finish_reason,
-            tokens=trajectory.usage.completion_tokens,
-        )
+        response = (None if cells.get("reasoning") else cells.written) or trajectory.reply.tagged
+        finish_reason, tokens = trajectory.finish_reason, trajectory.usage.completion_tokens
+        row = Row(task, problem, id, answer, response, finish_reason, tokens, rejected)
+    else:
+        row = Row(task, problem, id, answer)
     return Found(row, place, stated, trajectory, cell_text(cells.get("difficulty")) or None)
 
 
@@ -136,7 +134,7 @@ def _given_answer(cells: Cells) -> str | None:
 
 
 def _rejected(cells: Cells) -> str:
-    chat = read_chat(cell := cells.get("rejected"))
+    chat = read_chat(cell) if (cell := cells.get("rejected")) else ()
     return chat[-1].tagged if chat else cell_text(cell)
 
 

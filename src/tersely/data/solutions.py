@@ -18,7 +18,7 @@ def read_labelled(
     labelled: list[tuple[Row, int | None]] = []
     for place, record in read_records(source, fields):
         try:
-            cells = next(split_record(record, fields), Cells({}, {}, {}))
+            cells = next(split_record(record, fields), Cells.of({}, {}, {}))
             given = cells.columns | cells.named
             if not (labelled or isinstance(given.get("steps"), list)):
                 break
@@ -36,5 +36,5 @@ def _labelled(task: Task, cells: Cells, given: Mapping[str, object]) -> tuple[Ro
     history, asked = asking(cells)
     if asked is None:
         raise InputError("it has no 'problem' field; pass --field problem=NAME")
-    problem = read_problem(task, Cells({}, {}, cells.named), asked.text, history)
+    problem = read_problem(task, Cells.of({}, {}, cells.named), asked.text, history)
     return Row(task, problem, response="\n".join(lines)), None if first_wrong == "-1" else int(first_wrong)

@@ -76,7 +76,7 @@ def turn(speaker: Any, parts: Iterable[Part], opened: bool = False) -> Turn:
             replace(whole, role="tool") if only_results or whole.text.startswith("<tool_response>") else whole
         )
     inline = Turn.parse(whole.text, opened and not whole.thinking)
-    if not inline.of_kind("thinking"):
+    if inline.parts[0].kind != "thinking":
         return whole
     apart = [part for part in whole.of_kind("thinking") if part.text.strip() != inline.thinking.strip()]
     return Turn(role, (*apart, *inline.parts, *whole.of_kind("tool_call", "tool_result", "image")))

@@ -16,12 +16,12 @@ def read(record: Record) -> list[Logged]:
     replies = [reply for request in record["resps"] for reply in request]
     if not all(isinstance(reply, str) for reply in replies):
         raise InputError("lm-eval scored it by log-likelihood, so it has no response; log a generative task")
-    doc = {field_name(key): value for key, value in (record.get("doc") or {}).items()}
+    doc = pick({field_name(key): value for key, value in (record.get("doc") or {}).items()})
     prompt, target = _prompt(record), record.get("target")
     fields = {
         "id": record["doc_id"],
-        "problem": pick(doc, "problem") or prompt,
-        "choices": pick(doc, "choices"),
+        "problem": doc.get("problem") or prompt,
+        "choices": doc.get("choices"),
         "answer": decoded(target) if str(target).startswith(("['", '["')) else target,  # it saves str(target)
     }
     scoring = hash((record["doc_id"], *replies)), str(record.get("filter"))

@@ -33,7 +33,7 @@ def _reasoning(message: Record) -> Part:
         for each in details
     )
     detailed = "\n\n".join(filter(None, (each.get("text") or each.get("summary") for each in details)))
-    return thinking(pick(message, "reasoning") or detailed, summary)
+    return thinking(pick(message).get("reasoning") or detailed, summary)
 
 
 def read_parts(content: Any) -> Iterator[Part]:

@@ -53,17 +53,34 @@ def field_name(name: object) -> str:
 
 
 def filled(value: Any) -> bool:
-    return bool(value.strip()) if isinstance(value, str) else value not in (None, [], {}) and value == value
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    return value not in (None, [], {}) and value == value  # NaN is not equal to itself
 
 
-def pick(columns: Mapping[str, Any], field: str) -> Any:
-    """The first of the field's columns that holds something."""
-    return next((columns[name] for name in NAMES[field] if name in columns and filled(columns[name])), None)
+def pick(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """For each field, the first of its columns that holds something."""
+    return {field: columns[name] for field, name in _known(tuple(columns)) if filled(columns[name])}
+
+
+@lru_cache(maxsize=2**8)
+def _known(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(field, name) for name, field in reversed(FIELD_OF.items()) if name in names]
+
+
+def is_unicode(text: str) -> bool:
+    """JSON can spell half a surrogate pair, which is also how Python keeps a byte that it cannot decode."""
+    try:
+        return text.isascii() or bool(text.encode("utf-32"))
+    except UnicodeEncodeError:
+        return False
 
 
 def cell_text(value: Any) -> str:
-    if isinstance(value, str):  # JSON can spell half a surrogate pair
-        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value if is_unicode(value) else value.encode(errors="replace").decode()
     if isinstance(value, list):
         return " ".join(map(cell_text, value))
     if isinstance(value, dict):
@@ -86,6 +103,8 @@ def decoded(value: Any) -> Any:
 
 def read_count(value: Any) -> int | None:
     """A number of tokens, however a spreadsheet groups its digits. A list of tokens is counted."""
+    if value is None or (type(value) is int and 0 <= value < 10**10):
+        return value
     if isinstance(value, list):
         return len(value)
     if MISSING.fullmatch(text := cell_text(value).strip()):

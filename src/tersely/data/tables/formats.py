@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from tersely.data.tables.columns import GOLDS, NAMES, cell_text, field_name
+from tersely.data.tables.columns import GOLDS, NAMES, cell_text, field_name, is_unicode
 from tersely.data.tables.paths import columns_in
 from tersely.errors import InputError
 from tersely.progress import note
@@ -25,7 +25,6 @@ HEADER_WITHIN = 20  # lines
 # These lists of objects belong to one record, so they are not a file's records.
 OWN_LISTS = ("choices", "output", "content", "candidates")
 BOMS = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # the bytes of byte order marks and of blank space
-UNDECODED = re.compile("[\udc80-\udcff]")
 
 DECIMAL_COMMA = re.compile(r"[-−]?(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+(?:[eE][-+]?\d+)?(?:\s?[%€])?")
 THOUSANDS = re.compile(r"[-−]?[1-9]\d{0,2},\d{3}")
@@ -100,7 +99,7 @@ def _lines(lines: Iterable[str], reading: Reading) -> Records:
                     f"line {number} is not JSON ({getattr(error, 'msg', error)}); mend or remove it"
                 )
             continue
-        if line.isascii() or not UNDECODED.search(line):
+        if is_unicode(line):
             yield f"line {number}", record
         else:
             reading.fault(f"line {number} is not UTF-8, as JSON must be; save the file as UTF-8")
@@ -115,7 +114,7 @@ def _json(stream: IO[bytes], reading: Reading) -> Records:
             raise ValueError(f"line {error.lineno} is not JSON ({error.msg}); mend it") from None
         yield from _lines(io.StringIO(text), reading)
         return
-    if not text.isascii() and UNDECODED.search(text):
+    if not is_unicode(text):
         raise ValueError("it is not UTF-8, as JSON must be; save it as UTF-8")
     if isinstance(data, dict):
         tables = {key: value for key, value in data.items() if _holds_records(data, key)}
