@@ -79,11 +79,14 @@ def require_whole(cells: Cells, asked: Turn) -> None:
     if asked.of_kind("image"):
         raise InputError("its problem has an image, and only text can be sent to a model; remove the row")
     column = next((name for name in NAMES["problem"] if cells.columns.get(name) == asked.text), None)
-    for name in CONTEXTS if column and "problem" not in cells.named else ():
+    if column is None or "problem" in cells.named:
+        return
+    for name in CONTEXTS:
         part = cells.columns.get(name)
         if filled(part) and not isinstance(part, dict | list) and _apart(cell_text(part), asked.text):
             raise Unclear(
-                f"{cells.heading(name)!r} is likely a part of the problem; {template_advice(cells, name)}"
+                f"{cells.heading(name)!r} is likely a part of the problem; {template_advice(cells, name)}, "
+                f"or --field problem={cells.heading(column)} if it is not"
             )
 
 
