@@ -15,7 +15,11 @@ def read(record: Record) -> list[Logged]:
     record = _attach(record, record.get("attachments") or {})
     given = record["input"]
     asked = [{"role": "user", "content": given}] if isinstance(given, str) else given
-    prompt = tuple(map(read_turn, asked))
+    # A solver adds its system prompt to the transcript, and not to the input.
+    system = [each for each in record.get("messages") or () if each["role"] == "system"]
+    prompt = tuple(
+        map(read_turn, [*system, *(each for each in asked if not system or each["role"] != "system")])
+    )
     fields = {"answer": record["target"], "choices": record.get("choices"), "id": record.get("id")}
     choices, usage = record["output"].get("choices") or [], record["output"].get("usage") or {}
     if not choices:  # it failed, or reached a limit, before the model had answered
@@ -38,4 +42,4 @@ def _attach(record: Record, attachments: Record) -> Record:
         is_attached = isinstance(value, str) and value.startswith(ATTACHED)
         return attachments[str(value).removeprefix(ATTACHED)] if is_attached else value
 
-    return record | {key: resolved(record[key]) for key in ("input", "output")}
+    return record | {key: resolved(record[key]) for key in ("input", "messages", "output") if key in record}
