@@ -299,6 +299,14 @@ def test_a_failed_request_is_an_error(failure):
     assert tersely.grade([GIVEN | failure]).counts == {"error": 1}
 
 
+def test_a_batchs_replies_are_joined_with_its_requests(tmp_path):
+    (tmp_path / "done.jsonl").write_text(json.dumps({"custom_id": "q", "response": {"body": COMPLETION}}))
+    (tmp_path / "sent.jsonl").write_text(
+        json.dumps({"custom_id": "q", "body": {"messages": [USER]}, "answer": 8})
+    )
+    assert seen(tmp_path) == (ASKED, "8", TAGGED, "length", 30)
+
+
 def test_a_damaged_record_is_named():
     with pytest.raises(InputError, match="row 1: it is a damaged OpenAI chat record"):
         tersely.grade([GIVEN | {"choices": [{"message": "8"}]}])

@@ -75,7 +75,7 @@ class Checks:
                 "if it holds them"
             )
         for word, rows in self.failures.most_common(3):
-            note(f"note: {rows:,} rows end with {quote(word)}, which is no normal end, and count as errors")
+            note(f"note: the finish reason {quote(word)} counts as an error, in {rows:,} of the rows")
         if not self.conflicts:
             return
         count = f"{len(self.conflicts):,} of {len(self.firsts):,} problems"

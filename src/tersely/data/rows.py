@@ -8,10 +8,10 @@ from tersely.config import unknown
 from tersely.core.trajectory import Trajectory
 from tersely.data import problems
 from tersely.data.checks import Checks
-from tersely.data.logs import read_chat
+from tersely.data.logs import batch, read_chat
 from tersely.data.replies import Cells, split_record, with_reply
 from tersely.data.tables.columns import NAMES, Unclear, cell_text
-from tersely.data.tables.sources import Source, label, read_records
+from tersely.data.tables.sources import Source, label, read_records, source_files
 from tersely.errors import InputError
 from tersely.records import Problem
 from tersely.tasks import Task
@@ -76,7 +76,10 @@ def _stream(
     for field in fields.keys() - NAMES.keys():
         raise InputError(unknown("field", field, NAMES))
     scorings: dict[Hashable, str] = {}
-    for place, record in read_records(source, fields, broken):
+    records = read_records(source, fields, broken)
+    if len(source_files(source)) > 1:
+        records = batch.paired(records, lambda: read_records(source, fields, lambda fault: None))
+    for place, record in records:
         try:
             rows = []
             for cells in split_record(record, fields):
