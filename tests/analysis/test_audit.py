@@ -173,7 +173,8 @@ def test_the_cap_is_checked_on_other_problems_and_eval_reads_its_file(audit, ram
         0.75,
     )
     _, _, _, _, data, _, _, _, strategy = found.cap.command.split()
-    assert tersely.eval(rambler, data=data, strategy=strategy).results[0].problems == 40
+    summary = tersely.eval(rambler, data=data, strategy=strategy)
+    assert summary.results[0].problems + summary.left_out == 40
 
 
 def test_a_broken_line_is_numbered_and_counted(tmp_path, cli):

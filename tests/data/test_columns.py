@@ -149,6 +149,7 @@ def test_counts_that_are_no_replys_own():
     [
         ("problem\tanswer\n?\t0,25\n", "decimal comma"),
         ("problem\tanswer\n?\t1,125\n", "decimal comma"),
+        ("problem\tanswer\n?\t0,25\n!\t12.500\n", "decimal comma"),
         ('problem,answer\n?,"0,25"\n', "decimal comma"),
         ("problem,answer\n?,(3.50)\n", "negative"),
         ("problem,answer\n?,12-\n", "negative"),

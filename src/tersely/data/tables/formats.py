@@ -28,7 +28,8 @@ BOMS = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # the bytes of byte order marks and of 
 
 DECIMAL_COMMA = re.compile(r"[-−]?(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+(?:[eE][-+]?\d+)?(?:\s?[%€])?")
 THOUSANDS = re.compile(r"[-−]?[1-9]\d{0,2},\d{3}")
-DECIMAL_POINT = re.compile(r"[-−]?[\d,]*\.\d+|[-−]?\d+(?:,\d{3}){2,}")  # or plain thousands
+# A number that only those who write decimals with a point would write, which 12.500 is not.
+DECIMAL_POINT = re.compile(r"[-−]?(?:(?![1-9]\d{0,2}\.\d{3}$)[\d,]*\.\d+|\d+(?:,\d{3}){2,})")
 ACCOUNTED = r"[$€£]?(?:\d+|\d{1,3}(?:,\d{3})+)(?:\.\d+)?"
 ACCOUNTING_NEGATIVE = re.compile(rf"[$€£]?\({ACCOUNTED}\)|{ACCOUNTED}-")
 
