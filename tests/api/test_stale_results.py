@@ -95,3 +95,16 @@ def test_a_report_replaces_only_a_report(tiny_run):
         tersely.report(tiny_run, out=notes)
     assert notes.read_text() == "mine"
     assert tersely.report(tiny_run, out="page.html") == tersely.report(tiny_run, out="page.html")
+
+
+def test_a_table_in_memory_trains_evaluates_and_exports_as_its_file_does(rambler, sums_file):
+    Path("brief.toml").write_text(BRIEF)
+    rows = list(map(json.loads, sums_file.read_text().splitlines()))
+    tables = (rows, sums_file)
+    trained = [tersely.train("brief.toml", model=rambler, data=each).results for each in tables]
+    evaluated = [tersely.eval(rambler, data=each, limit=5).results[0].mean_tokens for each in tables]
+    exported = [
+        tersely.export("trl", data=each, out=f"{at}") / "test.parquet" for at, each in enumerate(tables)
+    ]
+    assert trained[0] == trained[1] and evaluated[0] == evaluated[1]
+    assert exported[0].read_bytes() == exported[1].read_bytes()

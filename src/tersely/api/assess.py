@@ -1,13 +1,14 @@
 """`tersely assess`."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tersely.analysis.merits import first_wrong_steps, selection
 from tersely.api.options import ModelSource, Server
 from tersely.core.decoding import Decoding
+from tersely.data import Source
 from tersely.data.rows import Row, read_rows
 from tersely.data.solutions import read_labelled
 from tersely.errors import InputError
@@ -41,7 +42,7 @@ class _NoModel:
 
 def assess(
     scorer: str | Path,
-    file: str | Path,
+    file: Source,
     *,
     model: str | Path | None = None,
     task: str | None = None,
@@ -64,8 +65,9 @@ def assess(
     if not 0 <= threshold <= 1:
         raise InputError(f"threshold must be from 0 to 1, not {threshold}")
     rules = load_task(task, trusted=True) if task else None
-    labelled = read_labelled(Path(file), rules, fields or {})
-    rows = [row for row, _ in labelled] or read_rows(Path(file), rules, fields, needs=["response", "answer"])
+    file = list(file) if isinstance(file, Iterator) else file  # it is read twice
+    labelled = read_labelled(file, rules, fields or {})
+    rows = [row for row, _ in labelled] or read_rows(file, rules, fields, needs=["response", "answer"])
     feedback = load_feedback(str(scorer), trust_remote_code)
     if "logprobs" in feedback.needs:
         raise InputError(

@@ -13,6 +13,7 @@ from tersely.analysis.outcomes import choose_strategy
 from tersely.api.inputs import seen_problems, task_stamps
 from tersely.api.options import ModelSource, Server, digest, usual_strategy, within
 from tersely.core.decoding import Decoding
+from tersely.data import Source
 from tersely.data.rows import Row, read_rows
 from tersely.data.runs import Run
 from tersely.errors import InputError, Stopped
@@ -35,7 +36,7 @@ def eval(
     model: str | Path,
     *,
     task: str | None = None,
-    data: str | Path | None = None,
+    data: Source | None = None,
     fields: Mapping[str, str] | None = None,
     strategy: str | Sequence[str] | None = None,
     samples: int = 1,
@@ -231,7 +232,7 @@ def _name(spec: str) -> str:
 
 
 def _problems(
-    source: ModelSource, data: str | Path | None, fields: Mapping[str, str], limit: int | None
+    source: ModelSource, data: Source | None, fields: Mapping[str, str], limit: int | None
 ) -> tuple[list[Row], int]:
     """Also how many were left out because the model has seen them."""
     if data is None:
@@ -239,7 +240,7 @@ def _problems(
         drawn = draw_problems(task, "test", limit or DEFAULT_PROBLEMS, named=source.card.splits_by_name(task))
         return [Row(task, problem) for problem in drawn], 0
     distinct: dict[tuple, Row] = {}
-    for row in read_rows(Path(data), source.task, fields, needs=["answer"]):
+    for row in read_rows(data, source.task, fields, needs=["answer"]):
         distinct.setdefault((row.task, row.problem), row)
     rows = list(distinct.values())
     if not source.remote and (seen := seen_problems(source.location, fields)):

@@ -7,11 +7,12 @@ from typing import Any
 from tersely.api.options import within
 from tersely.config import unknown
 from tersely.core.decoding import MAX_TOKENS
+from tersely.data import Source
 from tersely.data.atomic import atomic
 from tersely.data.rows import DEFAULT_TASK
 from tersely.data.tables import write_records
 from tersely.errors import InputError
-from tersely.models.base import Card
+from tersely.models.base import Card, as_messages
 from tersely.records import Problem
 from tersely.tasks import Task, load_task
 from tersely.training.problems import split_problems
@@ -33,7 +34,7 @@ def export(
     *,
     out: str | Path,
     task: str | None = None,
-    data: str | Path | None = None,
+    data: Source | None = None,
     fields: Mapping[str, str] | None = None,
     max_tokens: int = 1024,
 ) -> Path:
@@ -44,9 +45,7 @@ def export(
     if (out := Path(out)).exists():
         raise InputError(f"{out} already exists; delete it, or choose another --out")
     rules = load_task(task or DEFAULT_TASK, trusted=True)
-    splits = split_problems(
-        rules, str(data) if data else None, WHOLE if data else DRAWN, fields or {}, exact=False
-    )
+    splits = split_problems(rules, data, DRAWN if data is None else WHOLE, fields or {}, exact=False)
     with atomic(out) as folder:
         for split, problems in splits.items():
             records = [_record(target, rules, problem, index) for index, problem in enumerate(problems)]
@@ -59,7 +58,7 @@ def export(
 
 
 def _record(target: str, task: Task, problem: Problem, index: int) -> dict[str, Any]:
-    prompt = [{"role": "user", "content": Card().write_prompt(task, problem).strip()}]
+    prompt = as_messages(Card().chat(task, problem))
     text, answer = task.write_problem(problem), task.gold(problem) or ""
     if target == "trl":
         return {"prompt": prompt, "problem": text, "answer": answer}

@@ -12,6 +12,7 @@ from tersely.config import read_spec, unknown
 from tersely.data.rows import DEFAULT_TASK
 from tersely.data.runs import RECORDED
 from tersely.data.tables import hub
+from tersely.data.tables.sources import STDIN
 from tersely.errors import InputError
 from tersely.feedback import load_feedback
 from tersely.models.base import Card
@@ -138,4 +139,8 @@ def _settle(name: str, stage: Stage, task: Task, trust_remote_code: bool) -> Sta
 
 
 def _absolute(data: str | None) -> str | None:
-    return data if data is None or data.startswith(hub.PREFIX) else str(Path(data).resolve())
+    return (
+        data
+        if not data or data == STDIN or data.startswith(hub.PREFIX)
+        else str(Path(data).expanduser().resolve())
+    )

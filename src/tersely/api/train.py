@@ -10,6 +10,7 @@ from tersely.api.inputs import recipe_stamps, seen_problems
 from tersely.api.options import digest
 from tersely.api.recipe_files import load_recipe, stored_recipe
 from tersely.data.runs import RECORDED, Run
+from tersely.data.tables.sources import STDIN, Source, address
 from tersely.errors import InputError
 from tersely.models.base import Card
 from tersely.models.sources import require_torch
@@ -25,8 +26,8 @@ def train(
     recipe: str | Path = "quickstart",
     *,
     model: str | Path | None = None,
-    data: str | Path | None = None,
-    test: str | Path | None = None,
+    data: Source | None = None,
+    test: Source | None = None,
     task: str | None = None,
     set: Mapping[str, Any] | None = None,
     fields: Mapping[str, str] | None = None,
@@ -45,10 +46,11 @@ def train(
 
     `set` maps dotted recipe keys to values, as in `{"stages.aot-o3.alpha": 0.01}`.
     """
+    sources = {key: source for key, source in (("data", data), ("test", test)) if source is not None}
+    tables = {key: source for key, source in sources.items() if address(source) is None}
     shortcuts = {
         "model": model and str(model),
-        "data": data and str(data),
-        "test": test and str(test),
+        **{key: address(source) or STDIN for key, source in sources.items()},  # neither can be named again
         "seed": seed,
         "temperatures": None if temperature is None else [temperature],
         "max_tokens": max_tokens,
@@ -67,7 +69,7 @@ def train(
     older = chosen is not None and Run(chosen).format < RUN_FORMAT
     named = older or (plan.model is not None and Card.stored(plan.model).splits_by_name(rules))
     with recycling():
-        material = gather_material(plan, rules, fields or {}, named)
+        material = gather_material(plan, rules, fields or {}, named, tables)
     if plan.model and not older:
         material = material.after(rules, seen_problems(plan.model, fields or {}))
     recorded: dict[str, Any] = {"fingerprint": digest(material.content(rules))}

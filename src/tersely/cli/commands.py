@@ -42,7 +42,7 @@ KeyEnv = Annotated[str | None, Option(metavar="NAME", help="The variable that ho
 Concurrency = Annotated[int, Option(help="The most calls to a server at once.")]
 Task = Annotated[str | None, Option(help=TASK_HELP)]
 Data = Annotated[
-    Path | None, Option(help="A JSONL, JSON, CSV or Parquet file of problems, or hf:OWNER/NAME.")
+    Path | None, Option(help="Problems: a file, a folder, a glob, - for stdin, or hf:OWNER/NAME.")
 ]
 Fields = Annotated[
     list[str] | None, Option(metavar="FIELD=COLUMN", help="Name a column, as in problem=query.")

@@ -13,6 +13,7 @@ FinishReason = Literal["stop", "length", "error"]
 # Servers' and logs' own words, in lower case. Any other, such as content_filter or abort, is an error.
 STOPPED = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete", "completed"}
 STOPPED |= {"finished", "tool_calls", "tool_call", "tool_use", "function_call", "refusal", "none", "unknown"}
+STOPPED |= {"success", "done", "ok"}
 CUT_OFF = {"length", "max_tokens", "max_output_tokens", "max_new_tokens", "max_length", "model_length"}
 CUT_OFF |= {"truncated", "incomplete", "limit", "cut", "repetition", "model_context_window_exceeded"}
 

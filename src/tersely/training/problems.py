@@ -1,10 +1,10 @@
 """A run's training, validation and test problems, and the traces that its stages import."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tersely.data.rows import Row, read_rows
+from tersely.data.tables.sources import Source, label
 from tersely.errors import InputError
 from tersely.progress import note, progress
 from tersely.records import Problem
@@ -48,12 +48,16 @@ def gather_material(
     task: Task,
     fields: Mapping[str, str],
     named: bool = False,
+    tables: Mapping[str, Source] = {},
 ) -> Material:
-    test = _distinct(task, recipe.test, fields) if recipe.test else []
-    splits = split_problems(task, recipe.data, recipe.problems, fields, named=named, test=test)
+    """`tables` are in memory, and stand in for the recipe's `data` or `test`."""
+    test = _distinct(task, tables.get("test", recipe.test), fields) if recipe.test else []
+    splits = split_problems(
+        task, tables.get("data", recipe.data), recipe.problems, fields, named=named, test=test
+    )
     barred = set(map(task.canonical, test))
     if recipe.exclude:
-        barred |= {task.canonical(row.problem) for row in read_rows(Path(recipe.exclude), task)}
+        barred |= {task.canonical(row.problem) for row in read_rows(recipe.exclude, task)}
     for split in ("train", "validation") if barred else ():
         kept = [problem for problem in splits[split] if task.canonical(problem) not in barred]
         if not kept:
@@ -84,8 +88,8 @@ def unseen(problems: list[Item], seen: Callable[[Item], bool]) -> list[Item]:
     return kept
 
 
-def _distinct(task: Task, data: str, fields: Mapping[str, str]) -> list[Problem]:
-    rows = read_rows(Path(data), task, fields, needs=["answer"])
+def _distinct(task: Task, data: Source, fields: Mapping[str, str]) -> list[Problem]:
+    rows = read_rows(data, task, fields, needs=["answer"])
     return list({task.canonical(row.problem): row.problem for row in rows}.values())
 
 
@@ -94,7 +98,7 @@ def _import(
 ) -> list[Row]:
     """A held-out problem's traces would leak into its score, and a wrong trace would teach a mistake."""
     needs = ["chosen", "rejected"] if isinstance(stage, DpoStage) else ["response"]
-    rows = read_rows(Path(str(stage.file)), task, needs=needs)
+    rows = read_rows(str(stage.file), task, needs=needs)
     known = {task.canonical(problem): problem for problem in splits["train"]}
     ours = [
         row
@@ -120,7 +124,7 @@ def _import(
 
 def split_problems(
     task: Task,
-    data: str | None,
+    data: Source | None,
     sizes: Problems,
     fields: Mapping[str, str],
     *,
@@ -147,7 +151,7 @@ def split_problems(
     for split, problems in splits.items():
         if not problems:
             raise InputError(
-                f"{data} has too few problems: none of its {len(distinct):,} falls in the "
+                f"{label(data)} has too few problems: none of its {len(distinct):,} falls in the "
                 f"{split} split. Give at least a few hundred"
             )
     if not isinstance(task, Puzzle):  # files are often sorted by topic or level
