@@ -9,6 +9,10 @@ from contextlib import suppress
 from typing import IO, Any
 
 
+class WorkerDied(ChildProcessError):
+    """A worker that had started did not survive a request."""
+
+
 class Worker:
     """It starts on first use, and again after it has died. Threads take turns.
 
@@ -20,7 +24,7 @@ class Worker:
         self.process: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: Any, seconds: float | None = None) -> Any:
-        """Raises ChildProcessError if the worker dies or runs out of time."""
+        """Raises WorkerDied if it dies or runs out of time, and ChildProcessError if it cannot start."""
         with self.turn:
             try:
                 return self._exchange(json.dumps(request).encode() + b"\n", seconds)
@@ -34,6 +38,8 @@ class Worker:
             self._stop()
 
     def _exchange(self, line: bytes, seconds: float | None) -> Any:
+        if self.process and self.process.poll() is not None:  # no fault of this request's
+            self.close()
         if starting := self.process is None:
             self.process = subprocess.Popen(
                 self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log
@@ -52,7 +58,7 @@ class Worker:
         finally:
             timer.cancel()
         if not reply.endswith(b"\n"):
-            raise ChildProcessError("it ran out of time or memory")
+            raise WorkerDied("it ran out of time or memory")
         return json.loads(reply)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tersely.analysis.merits import first_wrong_steps, selection
 from tersely.api.options import ModelSource, Server
+from tersely.core.trajectory import read_finish_reason
 from tersely.data.rows import Row, read_rows
 from tersely.data.solutions import read_labelled
 from tersely.errors import InputError
@@ -14,7 +15,6 @@ from tersely.models.base import Backend, Card, Need, Request, using
 from tersely.models.job import Job
 from tersely.progress import progress
 from tersely.records import Decoding, Merits, Problem, Reply
-from tersely.steps.verdicts import CUT_OFF
 from tersely.tasks import Task, load_task
 from tersely.waiting import in_turn, wait_for
 
@@ -88,7 +88,7 @@ async def _assess(
     """As in a strategy, the scorer sees no gold answer, and a response that was cut off scores 0."""
     groups, views = defaultdict(list), [Assessment(0.0)] * len(rows)
     for place, row in enumerate(rows):
-        if row.finish_reason.lower() not in (*CUT_OFF, "error"):
+        if read_finish_reason(row.finish_reason) == "stop":
             groups[row.task, row.task.blind(row.problem)].append(place)
 
     async def work(asked: tuple[Task, Problem]) -> int:

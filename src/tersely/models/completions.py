@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field
 
 from tersely.core.thinking import final_text, still_thinking
+from tersely.core.trajectory import CUT_OFF
 from tersely.errors import CallError
 from tersely.models.base import Request
 from tersely.records import Reply
 from tersely.steps.texts import estimate_tokens
-from tersely.steps.verdicts import CUT_OFF
 
 
 class _Message(BaseModel):

@@ -4,25 +4,25 @@ import re
 from functools import lru_cache
 
 from tersely.core.thinking import final_text, still_thinking, thinking_end
+from tersely.core.trajectory import read_finish_reason
 from tersely.errors import GraderError, RuleError, SolverLimit
 from tersely.records import THOUGHT, Problem, Sample, Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import Move, Puzzle, Question, Task
 from tersely.tasks.answers import marked_answers
 
-CUT_OFF = {"length", "max_tokens", "max_output_tokens", "truncated"}
-
 
 def judge(task: Task, problem: Problem, response: str, finish_reason: str = "stop") -> Verdict:
     """A marked answer decides if there is one, then a puzzle's trace, then the final text."""
     trace = read_trace(task, problem, response)
-    if finish_reason.lower() == "error":
-        return Verdict("error", None, "the response was never produced", trace)
-    if finish_reason.lower() in CUT_OFF or still_thinking(response):
+    ending = read_finish_reason(finish_reason)
+    if ending == "error":
+        return Verdict("error", None, f"the call failed: its finish reason is {finish_reason}", trace)
+    if ending == "length" or still_thinking(response):
         return Verdict("truncated", None, "the response was cut off", trace)
     final = _final(response)
     if isinstance(task, Question):
-        return _judge_answer(task, problem, task.answer_in(final), trace)
+        return _judge_answer(task, problem, task.answer_in(final, task.gold(problem)), trace)
     assert isinstance(task, Puzzle)
     if readings := marked_answers(final):
         return _check(task, problem, readings, trace)

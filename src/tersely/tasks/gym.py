@@ -5,6 +5,7 @@ import io
 import random
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import cache
 from importlib.util import find_spec
@@ -13,10 +14,10 @@ from typing import Any, ClassVar, Self
 from tersely.config import unknown
 from tersely.errors import GraderError, InputError, RuleError
 from tersely.records import Problem
-from tersely.tasks.answers import TAG
+from tersely.tasks.answers.compare import same_answer
+from tersely.tasks.answers.marks import TAG, tidy
 from tersely.tasks.base import write_spec
 from tersely.tasks.game_of_x import GameOfX
-from tersely.tasks.maths import same_maths
 from tersely.tasks.puzzle import Puzzle
 from tersely.tasks.question import Question
 from tersely.tasks.word_ladder import WordLadder
@@ -76,13 +77,17 @@ class Gym(Question):
         puzzle = self.as_puzzle(problem)
         return puzzle[0].canonical(puzzle[1]) if puzzle else super().canonical(problem)
 
-    def read_problem(self, text: str, answer: str | None = None) -> Problem:
+    def read_problem(self, text: str, answer: str | Sequence[str] | None = None) -> Problem:
         self.canonical(problem := super().read_problem(text, answer))
         return problem
 
     def extract(self, text: str) -> str:
         """A tag's text is taken as it stands: here a full stop or a dollar sign can be part of the answer."""
-        return tagged[-1].strip() if (tagged := TAG.findall(text)) else super().extract(text)
+        if not (tags := list(TAG.finditer(text))):
+            return super().extract(text)
+        claim = super().extract(text)
+        hedged = claim != tidy(tags[-1][1]) and tidy(tags[-1][1]) in claim and tags[-1][1].strip() != claim
+        return claim if hedged else tags[-1][1].strip()
 
     def check(self, problem: Problem, answer: str) -> None:
         if self.dataset in ARITHMETIC:
@@ -103,11 +108,11 @@ class Gym(Question):
             return source.score_answer(answer, {"metadata": ends}) == 1
         gold, index = ENTRY.fullmatch(gold).groups()  # type: ignore[union-attr]
         if self.dataset in MATHS:
-            return same_maths(*(re.sub(r"\+ *C$", "", text).replace("**", "^") for text in (answer, gold)))
+            return same_answer(*(re.sub(r"\+ *C$", "", text).replace("**", "^") for text in (answer, gold)))
         if answer.split() == gold.split():
             return True
         if self.dataset == "fraction_simplification":  # theirs reads only the first fraction
-            return re.findall(r"\d+", answer) == re.findall(r"\d+", gold) and same_maths(answer, gold)
+            return re.findall(r"\d+", answer) == re.findall(r"\d+", gold) and same_answer(answer, gold)
         if (verifier := _verifier(self)) == "none":
             return ITEM.findall(answer) == ITEM.findall(gold)
         entry: Any = source[int(index)] if index else {"question": question, "answer": gold}

@@ -1,19 +1,30 @@
 """Tasks whose reasoning is free text, and whose answers are compared with a gold one."""
 
+import json
 import random
 import re
-import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from tersely.errors import InputError, RuleError, quote
 from tersely.records import Problem
-from tersely.tasks.answers import LEAD_IN, marked_answers, unmarked_answers
+from tersely.tasks.answers.claims import find_claim
+from tersely.tasks.answers.compare import LETTERED, named_letter, plain, read_options, same_text
 from tersely.tasks.base import Task
 from tersely.tasks.programs import REQUEST, run_program
 
 MAX_CHARACTERS = 1_000_000
-LETTER = re.compile(r"\W*([A-Za-z])\W*|[*(\[]*([A-Z])[*]*[.:)\]].*", re.DOTALL)
-NAMED_LETTER = re.compile(r"(?i:option|choice) \(?([A-Z])\b|\(([A-Z])\)")
+OPENS_WITH_LETTER = re.compile(r"^[*(\[]*[A-Z]\**(?:[.:)\]]|$)", re.MULTILINE)
+ANY_OF = "any of: "  # before a JSON array of accepted answers
+
+
+def accepted_answers(gold: str) -> list[str]:
+    """The answers that a gold answer's text stands for: itself, unless it is a list of accepted ones."""
+    if gold.startswith(f"{ANY_OF}["):
+        with suppress(ValueError):
+            return [str(each) for each in json.loads(gold.removeprefix(ANY_OF))]
+    return [gold]
 
 
 class Question(Task):
@@ -23,13 +34,14 @@ class Question(Task):
     program: bool = False  # a response is a program, and its answer is what that prints
 
     def matches(self, answer: str, gold: str, question: str) -> bool:
-        return _plain(answer) == _plain(gold)
+        return same_text(answer, gold)
 
     def extract(self, text: str) -> str:
         """The answer in the text that follows the reasoning; empty if there is none."""
-        return (marked_answers(text) or unmarked_answers(text))[0]
+        return find_claim(text, wanted=r"\S").text
 
-    def answer_in(self, text: str) -> str:
+    def answer_in(self, text: str, gold: str | None = None) -> str:
+        """The gold answer may say what kind of answer to look for, and no more."""
         if not self.program:
             return self.extract(text)
         return (printed := run_program(text).answer) and self.extract(f"Answer: {printed}")
@@ -41,12 +53,24 @@ class Question(Task):
     def instructions(self) -> str:
         return f"{self.instruction} {REQUEST}".lstrip() if self.program else self.instruction
 
-    def read_problem(self, text: str, answer: str | None = None) -> Problem:
+    def read_problem(self, text: str, answer: str | Sequence[str] | None = None) -> Problem:
+        """`answer` is the gold answer, or a list of answers of which any is accepted."""
         if not text.strip():
             raise InputError("the problem is empty; write one, or remove its row")
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"the problem is over {MAX_CHARACTERS:,} characters long; shorten it")
-        return Problem(text.replace("\r\n", "\n").strip(), (answer or "").strip() or None)
+        question = text.replace("\r\n", "\n").strip()
+        given = accepted_answers(answer.strip()) if isinstance(answer, str) else answer or ()
+        stripped = (str(each).strip() for each in given if each is not None)
+        read = dict.fromkeys(self.read_gold(each, question) for each in stripped if each)
+        golds = [gold for gold in read if gold]
+        if len(golds) > 1:
+            return Problem(question, ANY_OF + json.dumps(golds, ensure_ascii=False))
+        return Problem(question, golds[0] if golds else None)
+
+    def read_gold(self, gold: str, question: str) -> str:
+        """One accepted answer as it is stored; empty if the text stands for none."""
+        return gold
 
     def write_problem(self, problem: Problem) -> str:
         return problem.start
@@ -56,7 +80,8 @@ class Question(Task):
         return self.read_problem(question, str(answer))
 
     def check(self, problem: Problem, answer: str) -> None:
-        if not self.matches(answer, problem.goal, problem.start):
+        golds = accepted_answers(problem.goal) if problem.goal else [problem.goal]
+        if not any(self.matches(answer, gold, problem.start) for gold in golds):
             expected = f"; the gold answer is {quote(problem.goal)}" if problem.goal else ""
             raise RuleError(f"{quote(answer)} is wrong{expected}")
 
@@ -67,7 +92,7 @@ class Question(Task):
         return Problem(problem.start, None, problem.history)
 
     def ballot(self, problem: Problem, answer: str) -> str:
-        return _plain(answer)
+        return plain(answer)
 
     def canonical(self, problem: Problem) -> str:
         texts = [*(turn.text for turn in problem.history), problem.start]
@@ -87,11 +112,8 @@ class Choice(Question):
 
     first: Literal[0, 1] | None = None  # the number of option A, where gold answers are numbers
 
-    def read_problem(self, text: str, answer: str | None = None) -> Problem:
-        problem = super().read_problem(text, answer)
-        if (gold := problem.goal) is None:
-            return problem
-        options = _options(problem.start)
+    def read_gold(self, gold: str, question: str) -> str:
+        options = read_options(question)
         if gold.isdecimal() and self.first is not None:
             letter = chr(ord("A") + min(int(gold[:3]) - self.first, 26))
         elif gold.isdecimal() and int(gold[:3]) <= len(options):
@@ -100,38 +122,22 @@ class Choice(Question):
                 "pass --task choice:first=0 or choice:first=1, or give letters"
             )
         else:
-            letter = _letter(gold, options)
+            lettered = LETTERED.fullmatch(gold)
+            letter = named_letter(gold, options) or named_letter(find_claim(gold).text, options)
+            letter = letter or (lettered[1] if lettered and gold[1:2] != " " else "")
         if not letter.isalpha() or (options and letter not in options):
             raise InputError(f"the gold answer {quote(gold)} is none of the options; give its letter")
-        return Problem(problem.start, letter)
+        return letter
 
     def extract(self, text: str) -> str:
-        answer = super().extract(text)
-        if marked_answers(text) or LEAD_IN.search(text) or LETTER.fullmatch(answer):
-            return answer
-        opening = text.strip().partition("\n")[0]  # as in "B. Paris", with the reasons after it
-        return opening if LETTER.fullmatch(opening) and len(_options(text)) < 2 else answer
+        claim = find_claim(text)
+        opening, _, reasons = text.strip().partition("\n")  # as in "B. Paris", with the reasons after it
+        if claim.marked or not OPENS_WITH_LETTER.match(opening) or OPENS_WITH_LETTER.search(reasons):
+            return claim.text
+        return find_claim(f"Answer: {text}").text
 
     def matches(self, answer: str, gold: str, question: str) -> bool:
-        return _letter(answer, _options(question)) == gold
+        return named_letter(answer, read_options(question)) == gold
 
     def ballot(self, problem: Problem, answer: str) -> str:
-        return _letter(answer, _options(problem.start))
-
-
-def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).strip("\"'`“”‘’* ").rstrip(".")
-
-
-def _options(question: str) -> dict[str, str]:
-    return dict(re.findall(r"^[ \t]*+\(?([A-Z])[.):] +(.*)", question, re.MULTILINE))
-
-
-def _letter(answer: str, options: dict[str, str]) -> str:
-    """Empty unless the answer names exactly one option, by letter or by text."""
-    if len(named := {"".join(found) for found in NAMED_LETTER.findall(answer)}) > 1:
-        return ""
-    if (match := LETTER.fullmatch(answer)) and (not options or (match[1] or match[2]).upper() in options):
-        return (match[1] or match[2]).upper()
-    quoted = (letter for letter, text in options.items() if _plain(text) == _plain(answer))
-    return next(quoted, "".join(named))
+        return named_letter(answer, read_options(problem.start))

@@ -1,8 +1,9 @@
-"""The process in which math-verify reads models' answers. It is run as a script, and killed if it hangs."""
+"""The process in which math-verify reads models' answers. It is run as a script."""
 
 import itertools
 import json
 import logging
+import signal
 import sys
 from typing import Any
 
@@ -14,15 +15,18 @@ def same(gold: str, answer: str) -> bool:
     from math_verify import verify
 
     return any(
-        verify(wanted, given, timeout_seconds=None) and not _apart(wanted, given)
+        verify(wanted, given, timeout_seconds=None, allow_set_relation_comp=True)
+        and not _apart(wanted, given)
         for wanted, given in itertools.product(_read(gold), _read(answer))
     )
 
 
 def _read(text: str) -> list[Any]:
-    from math_verify import parse
+    """All of the text or nothing: by default math-verify falls back on any number that it finds."""
+    from math_verify import LatexExtractionConfig, parse
 
-    return parse(f"${text}$" if "$" in text else f"\\boxed{{{text}}}", parsing_timeout=None)
+    whole = [LatexExtractionConfig(boxed_match_priority=0)]
+    return parse(f"\\boxed{{{text}}}", whole, extraction_mode="first_match", parsing_timeout=None)
 
 
 def _apart(wanted: Any, given: Any) -> bool:
@@ -44,7 +48,11 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     print(flush=True)
     for line in sys.stdin:
-        print(json.dumps(same(*json.loads(line))), flush=True)
+        gold, answer, seconds = json.loads(line)
+        if sys.platform != "win32":
+            # The signal ends this process even inside one long multiplication, and even if its parent is gone.
+            signal.setitimer(signal.ITIMER_PROF, seconds)
+        print(json.dumps(same(gold, answer)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,153 @@
+"""Find what a response finally claims. Whatever hedges the claim stays in its text, so that it cannot pass."""
+
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+from tersely.tasks.answers import hedges
+from tersely.tasks.answers.hedges import DECORATION, NEAR, OR, SENTENCE_END, SHORT_VALUE, VALUE
+from tersely.tasks.answers.marks import Mark, find_marks, tidy
+
+LONGEST = 2_000  # characters in a claim, and in the end of a text that is searched for an unmarked one
+END_TOKENS = re.compile(r"(?:\s*+(?:<[|｜][\w▁]++[|｜]>|</s>|<(?:eos|pad|end_of_turn)>))++\s*+\Z")
+PHRASE = re.compile(
+    r"(?<!if the )(?<!whether the )\b(?:answer(?: to [^.\n]{1,40}?)?|correct (?:option|choice)|(?P<weak>solution))"
+    r" (?:is|are|(?:should|must|would) be)\b:?|\bfinal answer\**(?=\n)"
+    r"|\b(?:réponse|respuesta|resposta|risposta|antwort|ответ)(?: final\w*| correct\w*)?"
+    r"(?:[* ]*:\**| (?:est|es|é|è|ist|lautet)\b:?)|(?:答案|答え|정답|答)\**(?:[是为為は은][:：]?|[:：])|故选|answer：",
+    re.IGNORECASE,
+)
+APPROVAL = re.compile(r"\s*(?:indeed )?(?:correct|right|valid|reasonable|consistent|verified|confirmed)\b")
+STARTS_WITH_VALUE = re.compile(rf"{DECORATION}(?:not )?{VALUE}")
+OPENING = re.compile(r"(?:\s|\\\[|\$\$|```\w*\n|\*\*(?=\s))*+")
+CHECK = re.compile(r"\W*(?:(?:let(?: me|'s| us)|to|we can) )?(?:double.)?(?:check|verif)", re.IGNORECASE)
+EXPLAINS = re.compile(r"\W*(?:expla|reason|check|verif|here|this|because|step|solution|work)", re.IGNORECASE)
+MOVES_ON = re.compile(
+    r"\b(?:wait|no|actually|wrong|mistake|correction|sorry|final(?:ly)?|so|thus|hence|therefore)\b", re.IGNORECASE
+)
+JOIN = rf"{DECORATION}(?:,|;|/|-|–|\band\b|\bto\b){DECORATION}"
+# A rival on either side of a box, as in "41 or \boxed{42}" and "\boxed{42}, 43".
+RIVAL_BEFORE = re.compile(
+    rf"(?:\S+ ?{OR}(?: \w ?=)?{DECORATION}|(?:^|(?<=is|.:)|between|from){DECORATION}{SHORT_VALUE}{JOIN})$"
+)
+RIVAL_AFTER = re.compile(rf"{JOIN}{SHORT_VALUE}\W*$|{DECORATION}(?:\w+,? )?\(?{OR}{VALUE}")
+# "She needs at least \boxed{3} buses" answers a question that asks for the bound.
+ASKED_BOUND = re.compile(r"\b(?:needs?|must|can|requires?|ha(?:s|ve) to)\b.*(?<!be )(?:at least|at most|up to)\W*$")
+
+
+class Claim(NamedTuple):
+    text: str
+    marked: bool  # the answer comes first in it. In an unmarked sentence it comes last
+
+
+def find_claim(text: str, wanted: str = r"\w") -> Claim:
+    """The last marked answer, or else the last line in which the pattern `wanted` is found."""
+    if end := END_TOKENS.search(text[-NEAR:]):
+        text = text.removesuffix(end[0])
+    marks, loose = _marks(text)
+    if marks:
+        return Claim(_marked(text, marks), True)
+    if loose and re.search(wanted, claim := _marked(text, loose)):
+        return Claim(claim, True)
+    return Claim(_unmarked(text[loose[-1].end if loose else 0 :][-LONGEST:], wanted), False)
+
+
+def _marks(text: str) -> tuple[list[Mark], list[Mark]]:
+    """Firm marks, and phrases such as "the answer is" that no value follows."""
+    marks, loose = find_marks(text), []
+    if re.search(r"^B:", text, re.MULTILINE):  # then "A:" is one of the options
+        marks = [mark for mark in marks if not text.startswith("A:", mark.start)]
+    held_until = max((mark.end for mark in marks if mark.content is not None), default=0)
+    for phrase in PHRASE.finditer(text, held_until):
+        if not APPROVAL.match(text, phrase.end()):
+            firm = not phrase["weak"] and STARTS_WITH_VALUE.match(text, phrase.end())
+            (marks if firm else loose).append(Mark(*phrase.span(), "phrase"))
+    return sorted(mark for mark in marks if mark.content is not None or _leads_to_answer(text, mark)), loose
+
+
+def _leads_to_answer(text: str, mark: Mark) -> bool:
+    """Some models head their whole reply, working and all, with "Answer:"."""
+    rest = text[mark.end : mark.end + LONGEST].strip()
+    if text[: mark.start][:NEAR].lower().strip("*#\n ") not in ("", "answer") or STARTS_WITH_VALUE.match(rest):
+        return bool(rest)
+    sentences = SENTENCE_END.split(rest)
+    is_working = len(sentences) > 3 and "=" in rest and not EXPLAINS.match(sentences[1])
+    return bool(rest) and not is_working
+
+
+def _content(text: str, mark: Mark) -> tuple[str, int]:
+    """A mark's answer, and where that ends."""
+    if mark.content is not None:
+        return tidy(mark.content), mark.end
+    start = OPENING.match(text, mark.end).end()  # type: ignore[union-attr]
+    line = text[start:].partition("\n")[0]
+    if line.rstrip("* ").endswith((":", "：")):  # it only introduces the next
+        following = OPENING.match(text, start + len(line)).end()  # type: ignore[union-attr]
+        next_line = text[following:].partition("\n")[0]
+        return tidy(f"{line} {next_line}"), following + len(next_line)
+    return tidy(line), start + len(line)
+
+
+def _marked(text: str, marks: list[Mark]) -> str:
+    claim, end = _content(text, last := marks[-1])
+    if not claim:
+        return ""
+    first, answers = last, {claim}
+    for later, earlier in pairwise(marks[:-10:-1]):
+        answer, answer_end = _content(text, earlier)
+        if earlier.content is None and answer_end > later.start:  # they share a line
+            answer, answer_end = tidy(text[earlier.end : later.start]), later.start
+            if later.kind != earlier.kind or later.kind == "phrase":
+                continue
+        between = text[answer_end : later.start]
+        offered = len(between) < NEAR and hedges.ALTERNATIVE.search(between)
+        listed = earlier.kind == later.kind and len(between) < NEAR / 3 and len(answer) < NEAR
+        if not (offered or listed) or MOVES_ON.search(f"{answer} {between}"):
+            break
+        if answer and answer not in answers:
+            claim = f"{answer}{' or ' if offered else ', '}{claim}"
+        first, answers = earlier, answers | {answer}
+    before = SENTENCE_END.split(text[max(0, first.start - LONGEST) : first.start].rstrip(" "))[-1]
+    return _qualifier(before, first) + claim + _sequel(claim, text[end : end + LONGEST], last)
+
+
+def _qualifier(before: str, mark: Mark) -> str:
+    """The words before a mark that hedge its answer."""
+    found = hedges.DOUBT.search(before)
+    if mark.content is not None and not ASKED_BOUND.search(before[-NEAR:]):
+        found = found or hedges.BEFORE.search(before[-NEAR:]) or RIVAL_BEFORE.search(before[-NEAR:])
+    return f"{found[0].strip()} " if found else ""
+
+
+def _sequel(claim: str, after: str, mark: Mark | None = None) -> str:
+    """The words after a claim that hedge it or take it back."""
+    sentence = SENTENCE_END.split(after, 1)[0]
+    if mark and mark.content is not None and (hedges.AFTER.match(sentence) or RIVAL_AFTER.match(sentence)):
+        return f" {tidy(sentence.lstrip('$*').removeprefix(chr(92) + ')'))}"
+    if retraction := hedges.RETRACTION.search(after):
+        return f". {' '.join(after[retraction.start() :].split()).lstrip('.$* ')[:NEAR]}"
+    next_line = after.strip().partition("\n")[0]
+    return f", {tidy(next_line)}" if after.startswith("\n") and hedges.is_rival(claim, next_line) else ""
+
+
+def _unmarked(text: str, wanted: str) -> str:
+    lines = text.strip().strip("`").split("\n")
+    while lines and (not re.search(wanted, lines[-1]) or CHECK.match(lines[-1])):
+        lines.pop()
+    if not lines:
+        return ""
+    claim, after = tidy(lines[-1]), text.rpartition(lines[-1])[2]
+    if len(lines) > 1 and hedges.is_rival(lines[-2], claim):
+        claim = f"{tidy(lines[-2])}, {claim}"
+    return claim + _sequel(claim, after)
+
+
+def last_sentence(line: str, wanted: str) -> str:
+    """The last sentence of an unmarked line in which `wanted` is found, or all of it if that is hedged."""
+    sentences = SENTENCE_END.split(line)
+    for place in reversed(range(len(sentences))):
+        if re.search(wanted, sentence := sentences[place]) and not CHECK.match(sentence):
+            if place and hedges.is_rival(sentences[place - 1], sentence):
+                return f"{sentences[place - 1]}, {sentence}"
+            return sentence + _sequel(sentence, ". ".join(sentences[place + 1 :]))
+    return line

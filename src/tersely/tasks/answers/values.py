@@ -1,0 +1,125 @@
+"""Pick out the one number or formula that a statement commits to."""
+
+import re
+from itertools import pairwise
+
+from tersely.tasks.answers import hedges
+from tersely.tasks.answers.hedges import OR
+from tersely.tasks.answers.numbers import normalise, read_quantity
+
+LETTER = r"[^\W\d_α-ωΑ-Ω]"
+FUNCTION = r"(?:arc)?(?:sin|cos|tan|cot|sec(?= ?[(x])|csc|log|ln|exp|mod)h?\b"
+SHORT_WORD = r"(?i:is|or|to|of|in|at|it|be|so|we|he|as|if|no|on)\b"
+# What separates one piece of maths from the next. Two letters beside an operator are variables.
+PROSE = re.compile(
+    rf"[\u2e80-\ud7af]+|(?<![A-Za-z\\{{^_])(?<![0-9](?=[a-z]))(?!{FUNCTION})(?:{LETTER}+['’]{LETTER}+|{LETTER}{{3,}}"
+    rf"|{SHORT_WORD}|(?<![-+=*/(])(?<![-+=*/] ){LETTER}{{2}}(?! ?[-+=*/^_)])|[aAI](?= {LETTER}{{2}})|[а-яà-ÿ]|o(?= \d))"
+    rf"(?:[-/]{LETTER}{{2,}}|/[hs]\b|\^\{{?[23]\}}?)*|: |[?\"“”]|=>|->|→|\\(?:Rightarrow|implies)"
+)
+MATHS = re.compile(r"\d|\\[a-z]|[a-z] ?[-+=^/] ?[a-z]")
+BOLD = re.compile(r"\*\*[^*]+\*\*")
+# The units inside a calculation, as in "40 minutes + 2 minutes = 42".
+OPERAND_UNIT = re.compile(
+    rf"(?<=[\d%])(?:[ /](?!{OR}|(?:and|not|to|than)\b)\(?{LETTER}{{2,}}\)?){{1,6}}(?= (?:[-+=*/x]|\\times|\\cdot) \**\d)"
+)
+CONCLUDES = re.compile(r"\b(?:so|which|thus|therefore)\b|(?:, since|\)).*[,=]")
+CALCULATION = re.compile(r"[\d)] ?(?:[-+*/]|\\times|\\cdot|\\div)[^=,]*=[^=,]*$")
+# A number after one of these is a circumstance, as in "after 3 days" and "out of 400".
+CIRCUMSTANCE = re.compile(
+    r"\b(?:in|for|out of|per|on|at|with|from|after|before|during|across|all|each of|step|day)(?: the| all)? +$",
+    re.IGNORECASE,
+)
+LISTS = re.compile(rf"(?: ?{LETTER}+)??[ *]*(?:[,;&]|,? ?(?:and|to|through|und|et|bis|и|和|到|至))[ *]*")
+OFFERS = re.compile(rf"{OR}|\b(?:versus|vs|else|otherwise|alternatively)\b|\?|{hedges.MAYBE}", re.IGNORECASE)
+NUMBER_WORD = r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|\w+ty)\b"
+IN_WORDS = re.compile(rf" (?:\w+ )?(?:(?:or|to) {NUMBER_WORD}|and an? (?:half|third|quarter))")
+SMALLER_UNIT = re.compile(r" ?(?:hours?|minutes?|feet|foot|ft|dollars?|pounds?|years?|weeks?|days?) ")
+UNIT = re.compile(rf" ?{LETTER}+(?:/{LETTER}+|\^\{{?[23]\}}?)?(?: {LETTER}{{2,}}){{0,2}}")
+
+Span = tuple[int, int]
+
+
+def stated_value(claim: str, marked: bool = True) -> str | None:
+    """The value with its unit. Rivals come with it, as in "41, 42". None if there is none, or it is hedged."""
+    if read_quantity(text := normalise(claim)) and " " not in text:
+        return text
+    if (statement := _without_aside(text, marked)) is None:
+        return None
+    statement = OPERAND_UNIT.sub("", statement)
+    bold = [each.span() for each in BOLD.finditer(statement)]
+    statement = statement.replace("**", "  ")
+    mentions = _mentions(statement)
+    if not mentions:
+        return None if PROSE.search(statement) else statement.strip()
+    if not (chosen := _choose(statement, mentions, bold, marked)):
+        return None
+    first = last = mentions.index(chosen)
+    rivals = [_are_rivals(statement, one, other) for one, other in pairwise(mentions)]
+    while first and rivals[first - 1]:
+        first -= 1
+    while last < len(rivals) and rivals[last]:
+        last += 1
+    group = mentions[first : last + 1]
+    before, after = statement[: group[0][0]], re.sub(" +", " ", statement[group[-1][1] :])
+    if first == last and re.search(rf"{OR}[ *]*$", before):
+        return None
+    hedged = hedges.qualified(before, after) or hedges.RETRACTION.search(after) or IN_WORDS.match(after)
+    if hedged or any(hedges.BEFORE.search(statement[:start][-hedges.NEAR :]) for start, _ in group):
+        return None
+    return ", ".join(_with_unit(statement, mention) for mention in group)
+
+
+def _without_aside(text: str, marked: bool) -> str | None:
+    """An aside comes after the answer, so none starts before the first piece of maths."""
+    start = maths.start() if (maths := MATHS.search(text)) else 0
+    if not marked and not hedges.RETRACTION.search(text[start:]) and CONCLUDES.search(text, start):
+        return text  # the conclusion is still to come
+    rest = hedges.without_aside(text[start:])
+    return None if rest is None else text[:start] + rest
+
+
+def _mentions(text: str) -> list[Span]:
+    """The stretches of maths between the words."""
+    edges = [0, *(edge for word in PROSE.finditer(text) for edge in word.span()), len(text)]
+    mentions = []
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        stretch = text[start:end]
+        inner = re.sub(r"^(?:[ ,;:*_•]|\.(?!\d)|\) ?|- )+", "", stretch).rstrip(" ,;:.*_(-/")
+        if inner.count(")") + inner.count("]") > inner.count("(") + inner.count("["):
+            inner = inner.removesuffix(")")
+        if MATHS.search(inner):
+            offset = start + stretch.index(inner)
+            mentions.append((offset, offset + len(inner)))
+    return mentions
+
+
+def _choose(text: str, mentions: list[Span], bold: list[Span], marked: bool) -> Span | None:
+    """The one in bold, the result of a calculation, the first after a mark, or else the last."""
+    free = [each for each in mentions if not hedges.BEFORE.search(text[: each[0]][-hedges.NEAR :])]
+    main = [each for each in free if "=" in text[slice(*each)] or not CIRCUMSTANCE.search(text[: each[0]])]
+    if not (candidates := main or (free if free == mentions else [])):
+        return None
+    stressed = [each for each in free if any(start < each[1] < end for start, end in bold)]
+    if len(stressed) == 1:
+        return stressed[0]
+    results = [(start, end) for start, end in candidates if "=" in text[start:end]]
+    if marked and not results and not text[: candidates[0][0]].strip("* "):
+        return candidates[0]
+    return results[-1] if marked and results else candidates[-1]
+
+
+def _are_rivals(text: str, one: Span, other: Span) -> bool:
+    between = text[one[1] : other[0]]
+    if OFFERS.search(between) or SMALLER_UNIT.fullmatch(between) or not between.strip("* "):
+        return True
+    is_circumstance = "," in between and re.search(r"\b(?:in|for|after|on|at|with|of) $", text[: one[0]], re.I)
+    return bool(LISTS.fullmatch(between)) and not is_circumstance and not CALCULATION.search(text[slice(*other)])
+
+
+def _with_unit(text: str, mention: Span) -> str:
+    value = " ".join(text[slice(*mention)].split())
+    if CALCULATION.search(value):  # earlier calculations in it are working
+        value = re.sub(r"^(?:[^=,]*\d ?(?:[-+*/]|\\times)[^=,]*=[^=,]*, )+", "", value)
+    unit = UNIT.match(re.sub(" +", " ", text[mention[1] :]))
+    words = re.split(rf" ?(?:{OR}|\band\b|\bto\b)", unit[0])[0] if unit else ""
+    return value + words
