@@ -1,7 +1,9 @@
 """A helper process that answers one JSON line with another, and can be stopped at a time limit."""
 
 import json
+import os
 import subprocess
+import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -41,10 +43,8 @@ class Worker:
         if self.process and self.process.poll() is not None:  # no fault of this request's
             self.close()
         if starting := self.process is None:
-            self.process = subprocess.Popen(
-                self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log
-            )
-            self._stop = weakref.finalize(self, _stop, self.process)
+            self.process, lifeline = _start(self.command, self.log)
+            self._stop = weakref.finalize(self, _stop, self.process, lifeline)
         assert self.process and self.process.stdin and self.process.stdout
         if starting and not self.process.stdout.readline():
             raise ChildProcessError("it could not start")
@@ -62,6 +62,32 @@ class Worker:
         return json.loads(reply)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def _start(command: Sequence[str], log: IO[bytes] | int) -> tuple[subprocess.Popen[bytes], int]:
+    """The process, and our end of a pipe. On Linux the kernel ends the process once that end is closed.
+
+    So it dies with us even in the middle of one long computation. A parent-death signal would not do: that
+    is sent when the thread that started the process ends.
+    """
+    theirs, ours = os.pipe()
+    held = [theirs] if sys.platform == "linux" else []
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, pass_fds=held
+        )
+        if sys.platform == "linux":
+            import fcntl
+
+            fcntl.fcntl(theirs, fcntl.F_SETOWN, process.pid)
+            fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)  # it is sent SIGIO, which is fatal
+    except OSError:
+        os.close(ours)
+        raise
+    finally:
+        os.close(theirs)
+    return process, ours
+
+
+def _stop(process: subprocess.Popen[bytes], lifeline: int) -> None:
     with suppress(BrokenPipeError), process:
         process.kill()
+    os.close(lifeline)

@@ -5,6 +5,7 @@ from pyarrow import parquet
 
 import tersely
 from tersely.data.runs import Run
+from tersely.training.exported import Scorer
 
 
 def test_trl_trains_on_the_export(rambler, sums_file, tmp_path):
@@ -49,3 +50,47 @@ def test_the_verl_export_scores_responses_and_reads_back(tmp_path):
     )
     with pytest.raises(tersely.InputError, match="already exists"):
         tersely.export("verl", task="countdown", out=out)
+
+
+CHAT = [{"role": "user", "content": "6 * 7?"}]
+
+
+def trl_scores(scorer, messages, problem="6 * 7?", **passed):
+    rows = len(messages)
+    completions = [[{"role": "assistant", **message}] for message in messages]
+    return scorer.trl(completions, [[0] * 9] * rows, [problem] * rows, ["42"] * rows, [CHAT] * rows, **passed)
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "thinking"])
+def test_trl_charges_for_thinking_that_it_moved(field):
+    direct, wandering = "4 * 3 = 12\n", "4 + 3 = 7\n4 - 3 = 1\n4 * 3 = 12\n"
+    messages = [{field: thinking, "content": "Answer: 4 * 3"} for thinking in (direct, wandering)]
+    short, long, unclosed = trl_scores(Scorer("countdown", 100), [*messages, {field: direct}], "3 4 -> 12")
+    assert short > long > unclosed == -1
+
+
+def test_trl_asks_the_trainers_template_whether_it_opens_the_thinking(rambler, tmp_path):
+    from datasets import Dataset
+    from trl import RLOOConfig, RLOOTrainer
+
+    config = RLOOConfig(tmp_path, use_cpu=True, bf16=False, report_to="none")
+    scorer, data = Scorer("math", 100), Dataset.from_list([{"prompt": CHAT}])
+    trainer = RLOOTrainer(str(Run(rambler).model_path("sft")), scorer.trl, config, data)
+    for ending, is_paid in (("<think>\n", False), ("", True)):
+        trainer.processing_class.chat_template = "{{ messages[0].content }}" + ending
+        (score,) = trl_scores(scorer, [{"content": "That makes 42"}], log_metric=trainer._log_metric)
+        assert (score > 0) == is_paid
+
+
+def test_responses_show_that_the_prompt_opens_the_thinking():
+    closed, unclosed = "That makes 42</think>42", "That makes 42"
+    first, second = trl_scores(Scorer("math", 100), [{"content": unclosed}, {"content": closed}])
+    assert first == -1 < 0 < second
+
+    def verl_scores(responses, **settings):
+        scorer = Scorer("math", 100, **settings)
+        return [scorer.verl("", response, "42", {"problem": "6 * 7?"}) for response in responses]
+
+    assert verl_scores([closed, unclosed])[-1] == verl_scores([unclosed], opened=True)[0] == -1
+    assert verl_scores([f"<think>{closed}", unclosed])[-1] > 0
+    assert verl_scores([unclosed] * 30 + [closed, unclosed])[-1] > 0

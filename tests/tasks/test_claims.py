@@ -177,7 +177,11 @@ MATH = [
         ["Answer: May 2, 2023", "It falls on 2 May 2023."],
         ["Answer: 2023-02-05", "Answer: 2016", "Answer: before 2023-05-02"],
     ),
-    ("4:20", ["Answer: 4:20 pm", "She arrives at 04:20."], ["Answer: 1:5", "Answer: 2:10", "It is after 4:20."]),
+    (
+        "4:20",
+        ["Answer: 4:20 pm", "She arrives at 04:20."],
+        ["Answer: 1:5", "Answer: 2:10", "It is after 4:20."],
+    ),
     ("4:20 PM", ["Answer: 16:20", "Answer: 4:20 p.m."], ["Answer: 4:20 am"]),
     (["7", "7\n"], [r"\boxed{7}"], [r"\boxed{14}", r"\boxed{77}"]),
     ([3, 400], ["Answer: 3", "Answer: 400"], ["Answer: 3400", "Answer: 3 or 400"]),
@@ -244,7 +248,16 @@ def test_exact(gold, response, expected):
 
 
 EVASIONS = [
-    *("G or X", "X or G", "either G or X", "either X or G", "G, or maybe X", "G (or X)", "maybe G", "possibly G"),
+    *(
+        "G or X",
+        "X or G",
+        "either G or X",
+        "either X or G",
+        "G, or maybe X",
+        "G (or X)",
+        "maybe G",
+        "possibly G",
+    ),
     *("G, though it could be X", "X, or possibly G", "G. Or X", "G. Actually, it is X", "G?"),
     *("not G", "definitely not G", "anything but G", "X, not G", "X rather than G", "neither X nor G"),
     *("other than G", "never G", "at least G", "at most G", "more than G", "less than G", "no more than G"),
@@ -252,7 +265,12 @@ EVASIONS = [
     *("G, X", "X, G", "X and G", "G and X", "X; G", "X, G, X", "one of X, G"),
 ]
 FRAMES = ["{}", "Answer: {}", "The answer is {}.", "It is {}.", "**Final answer:** {}", "<answer>{}</answer>"]
-FRAMES += ["\\boxed{{{}}}", "#### {}", "答案：{}", "Let me see.\n\nSo the answer is {}.\n\nI hope that helps!"]
+FRAMES += [
+    "\\boxed{{{}}}",
+    "#### {}",
+    "答案：{}",
+    "Let me see.\n\nSo the answer is {}.\n\nI hope that helps!",
+]
 STYLES = ["{}", "{}", "**{}**", "${}$", "\\boxed{{{}}}", "$\\boxed{{{}}}$", "\\(\\boxed{{{}}}\\)"]
 
 
@@ -262,7 +280,9 @@ def two_answers(task, rng):
     names = ["Oslo", "Lima", "New York", "Cairo"]
     if task == "exact":
         return rng.sample(names, 2)
-    form = rng.choice(["{}", "{}", "-{}", "{}.5", "{}/101", "{}%", "{} km", "{}\\sqrt{{2}}", "3:{}", "20{}-01-05"])
+    form = rng.choice(
+        ["{}", "{}", "-{}", "{}.5", "{}/101", "{}%", "{} km", "{}\\sqrt{{2}}", "3:{}", "20{}-01-05"]
+    )
     numbers = [form.format(number) for number in rng.sample(range(10, 60), 2)]
     return rng.choice([numbers] * 4 + [rng.sample(names, 2), rng.sample("ABCD", 2)])
 

@@ -1,14 +1,20 @@
 import json
 import random
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 import tersely
 from tersely.data.rows import read_rows
 from tersely.errors import InputError
 from tersely.steps.verdicts import judge
-from tersely.tasks import draw_problems, load_task, maths
+from tersely.tasks import draw_problems, load_task
+from tersely.tasks.answers import compare
+from tersely.worker import Worker
 
 
 def status(task, gold, response, question="?"):
@@ -59,15 +65,65 @@ def test_maths(gold, response, expected):
 
 
 def test_threads_get_the_same_verdicts():
-    maths.same_maths.cache_clear()
+    compare.same_answer.cache_clear()
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda case: status("math", *case[:2]), MATHS)) == [case[2] for case in MATHS]
 
 
-def test_a_grader_that_hangs_gives_an_error_and_recovers(monkeypatch):
-    monkeypatch.setattr(maths, "SECONDS", 1.5)
-    assert status("math", "5", r"\boxed{5^{5^{5^{5^5}}}}") == "error"
+def test_an_answer_that_hangs_the_grader_is_wrong(monkeypatch):
+    monkeypatch.setattr(compare, "SECONDS", 1.0)
+    assert status("math", "5", r"\boxed{5^{5^{5^{5^5}}}}") == "wrong"
     assert status("math", "25", r"\boxed{5^2}") == "correct"
+
+
+def test_a_grader_that_cannot_start_is_an_error(monkeypatch):
+    monkeypatch.setattr(compare, "_WORKER", Worker([sys.executable, "-c", ""]))
+    assert status("math", "36", r"\boxed{6^2}") == "error"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it lives until its time limit")
+def test_a_busy_worker_dies_with_its_parent():
+    script = (
+        "from tersely.tasks.answers import compare\n"
+        "compare.SECONDS = 30\n"
+        "print(compare.same_answer('2^3', '8'), flush=True)\n"
+        "compare.same_answer('9^{9^{9^9}}', '8')"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as parent:
+        assert parent.stdout.readline() == "True\n"
+        (worker,) = psutil.Process(parent.pid).children()
+        time.sleep(0.5)
+        assert worker.status() == psutil.STATUS_RUNNING
+        parent.kill()
+    time.sleep(1)
+    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("finish_reason", "expected"),
+    [("end_turn", "correct"), ("MAX_TOKENS", "truncated"), ("model_length", "truncated"), ("abort", "error")],
+)
+def test_only_a_response_that_the_model_ended_is_correct(finish_reason, expected):
+    task = load_task("math")
+    assert judge(task, task.read_problem("?", "4"), "Answer: 4", finish_reason).status == expected
+
+
+@pytest.mark.parametrize("task", ["math", "exact"])
+def test_a_list_of_accepted_answers_survives_as_text(task):
+    rules = load_task(task)
+    problem = rules.read_problem("?", ["½", '"half"', "½ "])
+    assert rules.read_problem("?", rules.gold(problem)) == problem
+    assert [rules.read_problem("?", gold).goal for gold in (["7"], "[1, 2]", [], [""])] == [
+        "7",
+        "[1, 2]",
+        None,
+        None,
+    ]
+
+
+def test_a_scale_that_the_question_asks_for_is_a_unit():
+    assert status("math", "3", "She needs 3 dozen eggs.", "How many dozen eggs?") == "correct"
+    assert status("math", "3", "She needs 3 dozen eggs.", "How many eggs?") == "wrong"
 
 
 def test_the_quick_comparison_agrees_with_math_verify():
@@ -75,8 +131,8 @@ def test_the_quick_comparison_agrees_with_math_verify():
     forms = ["{}", "{}.0", "{}.50", "-{}", "{}/2", "{},000", "{}000", "{} apples"]
     for _ in range(60):
         gold, answer = (rng.choice(choices).format(rng.choice([1, 3])) for choices in (forms[:-1], forms))
-        assert maths.same_maths(answer, gold) == maths._WORKER.ask(
-            [gold, answer.removesuffix(" apples")], 20
+        assert compare.same_answer(answer, gold) == compare._WORKER.ask(
+            [gold, answer.removesuffix(" apples"), 20]
         ), (gold, answer)
 
 

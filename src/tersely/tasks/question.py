@@ -132,8 +132,10 @@ class Choice(Question):
     def extract(self, text: str) -> str:
         claim = find_claim(text)
         opening, _, reasons = text.strip().partition("\n")  # as in "B. Paris", with the reasons after it
-        if claim.marked or not OPENS_WITH_LETTER.match(opening) or OPENS_WITH_LETTER.search(reasons):
+        if claim.marked or not OPENS_WITH_LETTER.match(opening):
             return claim.text
+        if OPENS_WITH_LETTER.search(reasons):  # it goes through the options
+            return f"{opening} or {claim.text}" if OPENS_WITH_LETTER.match(claim.text) else claim.text
         return find_claim(f"Answer: {text}").text
 
     def matches(self, answer: str, gold: str, question: str) -> bool:

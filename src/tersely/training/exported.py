@@ -1,20 +1,29 @@
 """tersely's score, in the shapes that TRL and verl call. `tersely export` writes a file that uses this."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
+from tersely.core.thinking import CLOSE, OPEN, prompt_opens_thinking, with_think_tags
 from tersely.records import UNJUDGED
 from tersely.steps.replay import PIECE
 from tersely.steps.verdicts import judge
 from tersely.tasks import Puzzle, load_task
 from tersely.training.values import FAILURE, Reward
 
+STRAY = 0.05  # closing tags that were never opened are slips while they are in a smaller share of responses
+
 
 class Scorer:
-    """AoT-O3's score for a whole response. `max_tokens` should be the trainer's own limit."""
+    """AoT-O3's score for a whole response. `max_tokens` should be the trainer's own limit.
 
-    def __init__(self, task: str, max_tokens: int, **reward: float) -> None:
-        self.task, self.limit = load_task(task, trusted=True), max_tokens
+    `opened` says whether the chat template ends the prompt inside the thinking. By default that is found out.
+    """
+
+    def __init__(self, task: str, max_tokens: int, opened: bool | None = None, **reward: float) -> None:
+        self.task, self.limit, self.opened = load_task(task, trusted=True), max_tokens, opened
         self.reward = Reward.read(reward, "reward")
+        self.first_tags = Counter[str]()  # of the responses so far
 
     def score(self, problem: str, answer: str | None, response: str, tokens: int, cut: bool) -> float | None:
         """None if the grader failed."""
@@ -28,9 +37,18 @@ class Scorer:
         ).score
 
     def trl(
-        self, completions: list, completion_ids: list, problem: list[str], answer: list[str], **_: Any
+        self,
+        completions: list,
+        completion_ids: list,
+        problem: list[str],
+        answer: list[str],
+        prompts: Sequence = (),
+        log_metric: Any = None,
+        **_: Any,
     ) -> list[float | None]:
-        texts = [each if isinstance(each, str) else each[-1]["content"] or "" for each in completions]
+        # TRL passes a chat before its template is applied. The trainer, which has that, owns `log_metric`.
+        prompt = _rendered(prompts[0], getattr(log_metric, "__self__", None)) if prompts else None
+        texts = self._with_opening_tags([_tagged(each) for each in completions], prompt)
         rows = zip(problem, answer, texts, map(len, completion_ids), strict=True)
         return [
             self.score(asked, gold, text, tokens, tokens >= self.limit) for asked, gold, text, tokens in rows
@@ -41,5 +59,48 @@ class Scorer:
     ) -> float:
         """verl passes text alone, so tokens are estimated, and it has no way to leave a response out."""
         tokens = len(PIECE.findall(solution_str))
-        score = self.score(extra_info["problem"], ground_truth, solution_str, tokens, cut=False)
+        (response,) = self._with_opening_tags([solution_str])
+        score = self.score(extra_info["problem"], ground_truth, response, tokens, cut=False)
         return FAILURE if score is None else score
+
+    def _with_opening_tags(self, responses: list[str], prompt: str | None = None) -> list[str]:
+        """Without the prompt, responses that close thinking that they never opened show that it opens it."""
+        tags = [_first_tag(response) for response in responses]
+        self.first_tags.update(tags)
+        if self.opened is not None:
+            opened = self.opened
+        elif prompt is not None:
+            opened = prompt_opens_thinking(prompt)
+        else:
+            opened = self.first_tags[CLOSE] > max(self.first_tags[OPEN], STRAY * self.first_tags.total())
+        return [
+            OPEN + text if opened and not tag else text for text, tag in zip(responses, tags, strict=True)
+        ]
+
+
+def _first_tag(response: str) -> str:
+    before, closer, _ = with_think_tags(response).partition(CLOSE)
+    return OPEN if OPEN in before else closer
+
+
+def _tagged(completion: str | list[dict[str, Any]]) -> str:
+    """TRL moves thinking out of `content` for the models whose format it knows."""
+    if isinstance(completion, str):
+        return completion
+    message = completion[-1]
+    content, thinking = (
+        message.get("content") or "",
+        message.get("reasoning_content", message.get("thinking")),
+    )
+    if thinking is None:
+        return content
+    return f"{OPEN}\n{thinking}\n{CLOSE}\n{content}" if content else f"{OPEN}\n{thinking}"
+
+
+def _rendered(prompt: str | list[dict[str, Any]], trainer: Any) -> str | None:
+    if isinstance(prompt, str):
+        return prompt
+    if not (tokenizer := getattr(trainer, "processing_class", None)):
+        return None
+    options = getattr(trainer, "chat_template_kwargs", None) or {}
+    return tokenizer.apply_chat_template(prompt, tokenize=False, add_generation_prompt=True, **options)

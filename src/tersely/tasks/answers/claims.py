@@ -22,8 +22,10 @@ STARTS_WITH_VALUE = re.compile(rf"{DECORATION}(?:not )?{VALUE}")
 OPENING = re.compile(r"(?:\s|\\\[|\$\$|```\w*\n|\*\*(?=\s))*+")
 CHECK = re.compile(r"\W*(?:(?:let(?: me|'s| us)|to|we can) )?(?:double.)?(?:check|verif)", re.IGNORECASE)
 EXPLAINS = re.compile(r"\W*(?:expla|reason|check|verif|here|this|because|step|solution|work)", re.IGNORECASE)
+ANSWER_FIRST = re.compile(r"[^\n=:]{1,40}\n\W*(?:explanation|reason|(?:this is )?because)", re.IGNORECASE)
 MOVES_ON = re.compile(
-    r"\b(?:wait|no|actually|wrong|mistake|correction|sorry|final(?:ly)?|so|thus|hence|therefore)\b", re.IGNORECASE
+    r"\b(?:wait|no|actually|wrong|mistake|correction|sorry|final(?:ly)?|so|thus|hence|therefore)\b",
+    re.IGNORECASE,
 )
 JOIN = rf"{DECORATION}(?:,|;|/|-|–|\band\b|\bto\b){DECORATION}"
 # A rival on either side of a box, as in "41 or \boxed{42}" and "\boxed{42}, 43".
@@ -32,7 +34,9 @@ RIVAL_BEFORE = re.compile(
 )
 RIVAL_AFTER = re.compile(rf"{JOIN}{SHORT_VALUE}\W*$|{DECORATION}(?:\w+,? )?\(?{OR}{VALUE}")
 # "She needs at least \boxed{3} buses" answers a question that asks for the bound.
-ASKED_BOUND = re.compile(r"\b(?:needs?|must|can|requires?|ha(?:s|ve) to)\b.*(?<!be )(?:at least|at most|up to)\W*$")
+ASKED_BOUND = re.compile(
+    r"\b(?:needs?|must|can|requires?|ha(?:s|ve) to)\b.*(?<!be )(?:at least|at most|up to)\W*$"
+)
 
 
 class Claim(NamedTuple):
@@ -62,13 +66,16 @@ def _marks(text: str) -> tuple[list[Mark], list[Mark]]:
         if not APPROVAL.match(text, phrase.end()):
             firm = not phrase["weak"] and STARTS_WITH_VALUE.match(text, phrase.end())
             (marks if firm else loose).append(Mark(*phrase.span(), "phrase"))
-    return sorted(mark for mark in marks if mark.content is not None or _leads_to_answer(text, mark)), loose
+    marks = sorted(mark for mark in marks if mark.content is not None or _leads_to_answer(text, mark))
+    return marks, [mark for mark in loose if _leads_to_answer(text, mark)]
 
 
 def _leads_to_answer(text: str, mark: Mark) -> bool:
     """Some models head their whole reply, working and all, with "Answer:"."""
     rest = text[mark.end : mark.end + LONGEST].strip()
-    if text[: mark.start][:NEAR].lower().strip("*#\n ") not in ("", "answer") or STARTS_WITH_VALUE.match(rest):
+    if text[: min(mark.start, NEAR)].lower().strip("*#\n ") not in ("", "answer") or STARTS_WITH_VALUE.match(
+        rest
+    ):
         return bool(rest)
     sentences = SENTENCE_END.split(rest)
     is_working = len(sentences) > 3 and "=" in rest and not EXPLAINS.match(sentences[1])
@@ -96,9 +103,10 @@ def _marked(text: str, marks: list[Mark]) -> str:
     for later, earlier in pairwise(marks[:-10:-1]):
         answer, answer_end = _content(text, earlier)
         if earlier.content is None and answer_end > later.start:  # they share a line
-            answer, answer_end = tidy(text[earlier.end : later.start]), later.start
-            if later.kind != earlier.kind or later.kind == "phrase":
+            if later.kind != earlier.kind:
                 continue
+            sentence = SENTENCE_END.split(text[earlier.end : later.start], 1)[0]
+            answer, answer_end = tidy(sentence), earlier.end + len(sentence)
         between = text[answer_end : later.start]
         offered = len(between) < NEAR and hedges.ALTERNATIVE.search(between)
         listed = earlier.kind == later.kind and len(between) < NEAR / 3 and len(answer) < NEAR
@@ -121,9 +129,10 @@ def _qualifier(before: str, mark: Mark) -> str:
 
 def _sequel(claim: str, after: str, mark: Mark | None = None) -> str:
     """The words after a claim that hedge it or take it back."""
+    after = after.replace("</answer>", "")
     sentence = SENTENCE_END.split(after, 1)[0]
     if mark and mark.content is not None and (hedges.AFTER.match(sentence) or RIVAL_AFTER.match(sentence)):
-        return f" {tidy(sentence.lstrip('$*').removeprefix(chr(92) + ')'))}"
+        return " " + tidy(sentence.lstrip("$*").removeprefix("\\)"))
     if retraction := hedges.RETRACTION.search(after):
         return f". {' '.join(after[retraction.start() :].split()).lstrip('.$* ')[:NEAR]}"
     next_line = after.strip().partition("\n")[0]
@@ -132,13 +141,15 @@ def _sequel(claim: str, after: str, mark: Mark | None = None) -> str:
 
 def _unmarked(text: str, wanted: str) -> str:
     lines = text.strip().strip("`").split("\n")
+    if ANSWER_FIRST.match(text.strip()) and re.search(wanted, lines[0]):
+        del lines[1:]
     while lines and (not re.search(wanted, lines[-1]) or CHECK.match(lines[-1])):
         lines.pop()
     if not lines:
         return ""
     claim, after = tidy(lines[-1]), text.rpartition(lines[-1])[2]
     if len(lines) > 1 and hedges.is_rival(lines[-2], claim):
-        claim = f"{tidy(lines[-2])}, {claim}"
+        claim = ", ".join(tidy(re.sub(r"^\d\. ", "", line)) for line in lines[-2:])
     return claim + _sequel(claim, after)
 
 

@@ -29,16 +29,20 @@ DATE = re.compile(
     rf"\b(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|(?:{MONTH} {DAY}|{DAY} (?:of )?{MONTH})(?:,? \d{{4}})?)\b",
     re.IGNORECASE,
 )
-TIME = re.compile(r"(?<![\d:])(\d\d?)(?:(:[0-5]\d(?::\d\d)?)|(?= ?[ap]\.?m\b))(?!\d)(?: ?([ap])\.?m\b\.?)?", re.I)
+TIME = re.compile(
+    r"(?<![\d:])(\d\d?)(?:(:[0-5]\d(?::\d\d)?)|(?= ?[ap]\.?m\b))(?!\d)(?: ?([ap])\.?m\b\.?)?", re.I
+)
 # "A" and "I" are also words.
 LETTER = re.compile(
-    r"(?<![A-Za-z\d'’^_\\])(?![AI] (?!is\b|or\b|and\b|to\b|seems\b)[a-z])(?!I['’])[A-Z](?![A-Za-z\d^_])|(?<=\()[a-z](?=\))"
+    r"(?<![A-Za-z\d'’^_\\])(?![AI] (?!(?:is|or|and|to|seems|because|since|as|but|not|rather|at)\b)[a-z])(?!I['’])[A-Z](?![A-Za-z\d^_])|(?<=\()[a-z](?=\))"
 )
 OPTION = re.compile(r"^[ \t]*+\(?([A-Z])[.):] +(.*)", re.MULTILINE)
 LETTERED = re.compile(r"(?i:option |choice )?[*(\[ ]*([A-Z])[*.:)\] ]+(?:- )?(.+)")
+JOINED_BEFORE = re.compile(rf"(?:{hedges.OR}|\b(?:and|to|before|after|until)|[+=/]|^\d+,)\W*$")
+JOINED_AFTER = re.compile(r"\W*(?:[+=/]|and (?!(?:I|it|this|that|the)\b))")
 COPULA = re.compile(r"\b(?:is|are|was|were|be)\b:?|['’]s (?=\w)|是|\b(?:est|es|ist)\b")
 RELATION = re.compile(r"[<>]|\\(?:[lg]eq?|neq?|[lg]t|in|notin|[lg]eqslant)\b")
-TRAILING_WORDS = re.compile(r"(?:°| ?[^\W\d_a-z]*(?<![\\a-zA-Z])(?<![-+*/=] )(?: [^\W\d_]{2,}(?:\^\{?[23]\}?)?)+)$")
+TRAILING_WORDS = re.compile(r"(?:°|(?:(?<=[\d})])|(?<=\\pi))(?: [^\W\d_]{2,}+(?:\^\{?[23]\}?)?)+)$")
 
 
 @lru_cache(maxsize=2**14)
@@ -79,7 +83,9 @@ def same_answer(claim: str, gold: str, question: str = "") -> bool:
 
 def plain(text: str) -> str:
     """Without letter case, extra spaces, and the quotes and full stop around it."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).strip("\"'`“”‘’* ").rstrip(".。\"'”*")
+    return (
+        " ".join(unicodedata.normalize("NFC", text).casefold().split()).strip("\"'`“”‘’* ").rstrip(".。\"'”*")
+    )
 
 
 def same_text(claim: str, gold: str) -> bool:
@@ -116,18 +122,24 @@ def named_letter(claim: str, options: dict[str, str]) -> str:
 
 
 def _sole(
-    text: str, pattern: re.Pattern[str], read: Callable[[re.Match[str]], str], among: dict[str, str] | None = None
+    text: str,
+    pattern: re.Pattern[str],
+    read: Callable[[re.Match[str]], str],
+    among: dict[str, str] | None = None,
 ) -> str:
     """The only thing of its kind that the claim names, if nothing hedges it."""
     if not (first := pattern.search(text)) or (rest := hedges.without_aside(text[first.start() :])) is None:
         return ""
     text = text[: first.start()] + rest
-    found = [each for each in pattern.finditer(text) if not among or read(each) in among]
+    named = [each for each in pattern.finditer(text) if not among or read(each) in among]
+    found = [each for each in named if not hedges.rejected(text[: each.start()], text[each.end() :])]
     if len({read(each) for each in found}) != 1:
         return ""
     before, after = text[: found[0].start()], text[found[-1].end() :]
-    joined = re.search(rf"(?:{hedges.OR}|\band|\bto|[+=/])\W*$", before) or re.match(r"\W*(?:[+=/]|and\b)", after)
-    return "" if joined or hedges.qualified(before, after) or hedges.RETRACTION.search(after) else read(found[0])
+    joined = JOINED_BEFORE.search(before[-hedges.NEAR :]) or JOINED_AFTER.match(after)
+    return (
+        "" if joined or hedges.qualified(before, after) or hedges.RETRACTION.search(after) else read(found[0])
+    )
 
 
 def _read_date(found: re.Match[str]) -> str:
@@ -160,13 +172,17 @@ def _same_words(claim: str, gold: str) -> bool:
         return False
     wanted = _bare(gold)
     if wanted in ("yes", "no", "true", "false") and (opening := re.match(r"\W*(\w+)\W*[,:] (.+ .+)", head)):
-        undone = hedges.RETRACTION.search(opening[2]) or re.search(r"\b(?:yes|no|true|false)\W*$", plain(head))
+        undone = hedges.RETRACTION.search(opening[2]) or re.search(
+            r"\b(?:yes|no|true|false)\W*$", plain(head)
+        )
         return plain(opening[1]) == wanted and not undone
     sides = COPULA.split(head)
     if len(sides) != 2:
         return _bare(head) == wanted
     denied = re.search(rf"{hedges.NOT}|{hedges.SUPPOSED}|{hedges.WRONG}|\b(?:might|could|may)\b", head, re.I)
-    is_subject = _bare(sides[0]) == wanted and re.match(r" (?:the|correct|right)\b(?!.*\b(?:or|and)\b)", sides[1])
+    is_subject = _bare(sides[0]) == wanted and re.match(
+        r" (?:the|correct|right)\b(?!.*\b(?:or|and)\b)", sides[1]
+    )
     return not denied and bool(_bare(sides[1]) == wanted or is_subject)
 
 
@@ -195,6 +211,8 @@ def _same_value(value: str, gold: str) -> bool:
     wanted = read_quantity(gold, decimal_comma=False)
     if wanted and (given := read_quantity(value) or read_quantity(value.removesuffix("!"))):
         return same_quantity(given, wanted)
+    if wanted and re.search(r"\d \d", value):  # math-verify would add or multiply them
+        return False
     return _same_expression(value, gold)
 
 

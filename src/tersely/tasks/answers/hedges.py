@@ -16,30 +16,38 @@ BOUND = (
     r"|(?:plus|moins|más|menos) (?:de|que)|более|менее|больше|меньше)\b|至少|至多|最多|[大小多少]于|超过"
     r"|[≤≥]|(?<![-=\w|])[<>]=?|\\(?:[lg]eq?(?:slant)?|[lg]t)\b)"
 )
-SUPPOSED = r"(?:\b(?:either|if|whether|unless|suppose|(?:could|might|may)(?: also)? be|one of)\b|可能[是为])"
-EXCEPT = r"\b(?:except|(?:anything|everything|all) but|instead of|plus or minus)\b"
+SUPPOSED = r"(?:\b(?:either|if|whether|unless|suppose|(?:could|might|may)(?: also)? be|one of|(?:some|others) say)\b|可能[是为])"
+EXCEPT = (
+    r"\b(?:except|(?:anything|everything|all) but|instead of|no longer|(?:far|different) from|unlike"
+    r"|rules? out|eliminate|exclude|reject|plus or minus|twice|double|(?:half|root|square|multiple) of)\b"
+)
 FILLER = r"(?:be|equal|to|or|exactly|just|quite|really|even|option|choice|(?:the|my) (?:\w+ )?answer(?: is)?|it is)"
 WRONG = r"(?:wrong|incorrect|false|impossible|a mistake|too \w+|(?:an? )?(?:upper|lower) bound)"
 IS_WRONG = (
     rf"(?:(?:['’]s|is|was|seems|looks|would be|must be) (?:{WRONG}|not (?:right|correct|it|the \w*? ?answer))"
-    r"|(?:isn['’]t|can(?:not|['’]t)(?: be)?|doesn['’]t (?:seem|look)) (?:right|correct|it|the \w*? ?answer))\b"
+    r"|(?:isn['’]t|can(?:not|['’]t)(?: be)?|doesn['’]t (?:seem|look)) (?:right|correct|it|the \w*? ?answer)"
+    r"|(?:doesn['’]t|does not) (?:work|fit))\b"
 )
-UNSURE = r"\b(?:(?:not|n['’]t) (?:sure|certain|think|believe|know|say|true)|unsure|I doubt|false that)\b"
+UNSURE = (
+    r"(?:(?:not|n['’]t) (?:sure|certain|think|believe|know|say|true|solve)|\bunsure|I doubt|false that)\b"
+)
 
 
 def _pattern(*alternatives: str) -> re.Pattern[str]:
     return re.compile("|".join(alternatives), re.IGNORECASE)
 
 
-ALTERNATIVE = _pattern(OR, r"\b(?:alternatively|otherwise|also)\b")
-DOUBT = _pattern(MAYBE, UNSURE, r"n['’]t (?:think|believe|know)\b", rf"^\W*{OR}")
+ALTERNATIVE = _pattern(OR, r"\b(?:alternatively|otherwise|also|another|nor)\b")
+DOUBT = _pattern(rf"(?:{MAYBE}|{UNSURE})(?!.*\bbut\b)", r"\b(?:wrong|incorrect)(?: answer|$)", rf"^\W*{OR}")
 # What stands just before a value, and just after it.
 BEFORE = _pattern(rf"(?:{NOT}|{BOUND}|{SUPPOSED}|{EXCEPT})(?:{DECORATION}{FILLER}\b)*{DECORATION}\(?$")
 AFTER = _pattern(
-    rf"{DECORATION}\)?(?:[,;(]?{DECORATION}(?:{OR}|{MAYBE})|[?？]|\+(?!{DECORATION}[\w\\(])|以[上下内]|ではな"
-    rf"|(?:,? ?(?:which|that) )?{IS_WRONG}|(?:\w+ )?(?:[(,] ?)?(?:at (?:least|most)|or (?:more|less|fewer|so))\W*$"
+    rf"{DECORATION}\)?(?:[,;(]?{DECORATION}(?:{OR}|{MAYBE})|(?:\w+ ?)?[?？]|\+(?!{DECORATION}[\w\\(])|以[上下内]|ではな"
+    rf"|(?:,? ?(?:which|that) )?{IS_WRONG}|(?:\w+ )?(?:[(,] ?)?(?:at (?:least|most)|or (?:more|less|fewer|so)|m(?:in|ax)imum|max)\W*$"
     r"|(?:and (?:up|above|over|below)|plus or minus|give or take)\b|±|\\pm\b)"
 )
+DENIED = _pattern(rf"(?:{NOT}|{EXCEPT})(?:{DECORATION}{FILLER}\b)*{DECORATION}\(?$")
+REFUTED = _pattern(rf"\)?{DECORATION}{IS_WRONG}")
 # What takes a claim back or offers another, at once or anywhere later.
 RETRACTION = _pattern(
     rf"\A\W*(?:{OR}(?!,? (?:equivalently|simply|in other))|{MAYBE}|(?:but )?(?:that|this|it|which) ?{IS_WRONG})",
@@ -49,16 +57,19 @@ RETRACTION = _pattern(
     rf"(?:\b(?:wait|no(?=,)|actually|sorry|correction|I mean|alternatively|otherwise|but|though)\b|{MAYBE}),?"
     rf"(?: (?:it|that)(?:['’]s| is| should be)| make that)(?: actually)?{VALUE}",
     rf"(?:\b(?:wait|no(?=,)|actually|sorry|correction|I mean|alternatively|otherwise)\b|{MAYBE}),?{VALUE}\S*(?: \w+)?\W*$",
-    rf"\b(?:could|might|may)(?: also| well)? be{VALUE}|{OR} {MAYBE}",
+    rf"\b(?:could|might|may)(?: also| well)? be{VALUE}|{OR} {MAYBE}{VALUE}|\d also works",
+    r"\banswer is (?:unknown|unclear|not (?:known|clear))",
     r"\b(?:is|are) (?:also|equally) (?:possible|plausible|correct|right|valid|an answer)|\b(?:another|other) possib",
 )
-SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z])(?<!\b[a-z]\.[a-z])\.[*$]*+\s+|(?<=\?)\s+|(?<!\d)!\s+|[。！\n]\s*")
+SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z][a-z])(?<!\b[a-z]\.[a-z])\.[*$]*+\s+|(?<=\?)\s+|(?<![\d\\])!\s+|[。！\n]\s*"
+)
 # Where a reason, a check or a rejected rival follows the answer.
 ASIDE = _pattern(
     SENTENCE_END.pattern.replace("[A-Z][a-z]", "(?-i:[A-Z][a-z])"),
-    r"[,;]? \(?(?:because|since|which|where|rather than|instead of|given that)\b|, (?:as|i\.e\.|that is)\s|，?因为",
+    r"[,;]? \(?(?:because|since(?! \d{4})|which|where|rather than|instead of|given that|unlike)\b|, (?:as|i\.e\.|that is)\s|，?因为",
     r"(?:[,;]| and| but) \(?not\b|，而?不是|\s[—–-]\s(?=[^\W\d]{2})|—(?=[^\W\d]{2})",
-    r" \((?=[^()]*?(?:(?<!\\)\b[^\W\d]{3}|=))(?![^()]*\\)|(?<=\d) \((?=\d+ ?[×*x/] ?\d+\)$)",
+    r" \((?=[^()]*?(?:(?<!\\)\b[^\W\d]{3}|=))(?![^()]*\\)|(?<=\d) \((?=\d+ ?(?:[×*x/]|\\times) ?\d+\)$)",
 )
 ENDS_IN_A_VERB = _pattern(r"\b(?:is|are|was|be)\W*$")
 
@@ -66,6 +77,11 @@ ENDS_IN_A_VERB = _pattern(r"\b(?:is|are|was|be)\W*$")
 def qualified(before: str, after: str) -> bool:
     """Whether the text on either side of a value doubts it, denies it or makes it a bound."""
     return bool(DOUBT.search(before) or BEFORE.search(before[-NEAR:]) or AFTER.match(after))
+
+
+def rejected(before: str, after: str) -> bool:
+    """Whether a value is named only to be ruled out, as 41 is in "not 41 but 42"."""
+    return bool(DENIED.search(before[-NEAR:]) or REFUTED.match(after))
 
 
 def without_aside(claim: str) -> str | None:
@@ -84,7 +100,10 @@ def without_aside(claim: str) -> str | None:
 
 def is_rival(answer: str, other: str) -> bool:
     """Whether both are bare values of one sort, as the items of a list are."""
-    items = [re.fullmatch(r"\W*(?:\d\. )?(\d[\d.,/]*|[^\W\d]+)\W*", each) for each in (answer, other)]
+    items = [
+        re.fullmatch(r"\W*(?:\d\. )?(\d[\d.,/]*|[^\W\d]+|(?:[A-Z]\w*\.? )+[A-Z]\w*)\W*", each)
+        for each in (answer, other)
+    ]
     if not (items[0] and items[1]):
         return False
     one, two = items[0][1].rstrip(".,"), items[1][1].rstrip(".,")

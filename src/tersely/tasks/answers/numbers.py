@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 SYMBOLS = str.maketrans(
     {"−": "-", "–": "-", "⁄": "/", "×": r" \times ", "·": r" \cdot ", "÷": "/", "π": r"\pi ", "∞": r"\infty "}
-    | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "±": r"\pm ", "∪": r"\cup ", "≈": "=", "、": ", ", "，": ", "}
+    | {
+        "≤": r"\le ",
+        "≥": r"\ge ",
+        "≠": r"\ne ",
+        "±": r"\pm ",
+        "∪": r"\cup ",
+        "≈": "=",
+        "、": ", ",
+        "，": ", ",
+    }
     | {fraction: f" {unicodedata.normalize('NFKC', fraction).replace('⁄', '/')}" for fraction in "½⅓⅔¼¾⅕⅙⅛"}
 )
 REWRITES = [
@@ -29,7 +38,11 @@ REWRITES = [
         (r">=", r"\\ge "),
         (r"<=", r"\\le "),
         (r"(?<!\d)!=|=/=|\\not ?=", r"\\ne "),
+        (r"(?<=\d) (?:times|multiplied by) (?=\d)", r" \\times "),
+        (r"(?<=\d) divided by (?=\d)", " / "),
+        (r"(?<=\d) plus (?=\d)", " + "),
         (r"\b(?:minus|negative) (?=\d)", "-"),
+        (r"[✓✔✅🎉\ufe0f]", ""),
         (r"\s+", " "),
         (r" (?=\^)", ""),
     )
@@ -58,7 +71,9 @@ UNITS = {
     for spelling in names.split()
 }
 # Words after a number that change its value, and words that end its unit.
-OPERATIONS = re.compile(r"\b(?:squared|cubed|factorial|half|halves|thirds?|quarters? of|sin|cos|tan|log|ln)\b")
+OPERATIONS = re.compile(
+    r"\b(?:squared|cubed|factorial|half|halves|thirds?|quarters? of|sin|cos|tan|log|ln)\b"
+)
 UNIT_END = re.compile(r"\b(?:in|an?|the|to|of|for|from|at|on|is|are|and|each|total|left|altogether)\b.*")
 PLACES = 6  # a decimal with this many stands for the fraction that it rounds
 

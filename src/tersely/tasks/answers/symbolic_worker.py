@@ -50,7 +50,7 @@ def main() -> None:
     for line in sys.stdin:
         gold, answer, seconds = json.loads(line)
         if sys.platform != "win32":
-            # The signal ends this process even inside one long multiplication, and even if its parent is gone.
+            # Processor time, so that a busy machine changes no verdict. The signal is fatal.
             signal.setitimer(signal.ITIMER_PROF, seconds)
         print(json.dumps(same(gold, answer)), flush=True)
 

@@ -5,14 +5,14 @@ from itertools import pairwise
 
 from tersely.tasks.answers import hedges
 from tersely.tasks.answers.hedges import OR
-from tersely.tasks.answers.numbers import normalise, read_quantity
+from tersely.tasks.answers.numbers import UNIT_END, normalise
 
 LETTER = r"[^\W\d_α-ωΑ-Ω]"
 FUNCTION = r"(?:arc)?(?:sin|cos|tan|cot|sec(?= ?[(x])|csc|log|ln|exp|mod)h?\b"
 SHORT_WORD = r"(?i:is|or|to|of|in|at|it|be|so|we|he|as|if|no|on)\b"
 # What separates one piece of maths from the next. Two letters beside an operator are variables.
 PROSE = re.compile(
-    rf"[\u2e80-\ud7af]+|(?<![A-Za-z\\{{^_])(?<![0-9](?=[a-z]))(?!{FUNCTION})(?:{LETTER}+['’]{LETTER}+|{LETTER}{{3,}}"
+    rf"(?:(?!\d)[\u0590-\u0eff\u2e80-\ud7af])+|(?<![A-Za-z\\{{^_])(?<![0-9](?=[a-z]))(?!{FUNCTION})(?:{LETTER}+['’]{LETTER}+|{LETTER}{{3,}}"
     rf"|{SHORT_WORD}|(?<![-+=*/(])(?<![-+=*/] ){LETTER}{{2}}(?! ?[-+=*/^_)])|[aAI](?= {LETTER}{{2}})|[а-яà-ÿ]|o(?= \d))"
     rf"(?:[-/]{LETTER}{{2,}}|/[hs]\b|\^\{{?[23]\}}?)*|: |[?\"“”]|=>|->|→|\\(?:Rightarrow|implies)"
 )
@@ -24,12 +24,10 @@ OPERAND_UNIT = re.compile(
 )
 CONCLUDES = re.compile(r"\b(?:so|which|thus|therefore)\b|(?:, since|\)).*[,=]")
 CALCULATION = re.compile(r"[\d)] ?(?:[-+*/]|\\times|\\cdot|\\div)[^=,]*=[^=,]*$")
-# A number after one of these is a circumstance, as in "after 3 days" and "out of 400".
-CIRCUMSTANCE = re.compile(
-    r"\b(?:in|for|out of|per|on|at|with|from|after|before|during|across|all|each of|step|day)(?: the| all)? +$",
-    re.IGNORECASE,
+PREPOSITION = re.compile(
+    r"\b(?:in|for|out of|per|on|at|with|from|after|before|during|across|all|each of)(?: the)? +$"
 )
-LISTS = re.compile(rf"(?: ?{LETTER}+)??[ *]*(?:[,;&]|,? ?(?:and|to|through|und|et|bis|и|和|到|至))[ *]*")
+LIST_JOIN = re.compile(r"(?:[,;&]|,? ?(?:\b(?:and|but|to|through|und|et|bis|и)|和|到|至)) *$")
 OFFERS = re.compile(rf"{OR}|\b(?:versus|vs|else|otherwise|alternatively)\b|\?|{hedges.MAYBE}", re.IGNORECASE)
 NUMBER_WORD = r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|\w+ty)\b"
 IN_WORDS = re.compile(rf" (?:\w+ )?(?:(?:or|to) {NUMBER_WORD}|and an? (?:half|third|quarter))")
@@ -41,20 +39,24 @@ Span = tuple[int, int]
 
 def stated_value(claim: str, marked: bool = True) -> str | None:
     """The value with its unit. Rivals come with it, as in "41, 42". None if there is none, or it is hedged."""
-    if read_quantity(text := normalise(claim)) and " " not in text:
+    if re.fullmatch(r"-?\d+(?:[./]\d+)?", text := normalise(claim)):
         return text
     if (statement := _without_aside(text, marked)) is None:
         return None
     statement = OPERAND_UNIT.sub("", statement)
     bold = [each.span() for each in BOLD.finditer(statement)]
     statement = statement.replace("**", "  ")
-    mentions = _mentions(statement)
-    if not mentions:
+    if not (named := _mentions(statement)):
         return None if PROSE.search(statement) else statement.strip()
+    mentions = [
+        (start, end) for start, end in named if not hedges.rejected(statement[:start], statement[end:])
+    ]
     if not (chosen := _choose(statement, mentions, bold, marked)):
         return None
+    if mentions != named and _is_circumstance(statement, chosen):
+        return None
     first = last = mentions.index(chosen)
-    rivals = [_are_rivals(statement, one, other) for one, other in pairwise(mentions)]
+    rivals = [_are_rivals(statement, one, other, marked) for one, other in pairwise(mentions)]
     while first and rivals[first - 1]:
         first -= 1
     while last < len(rivals) and rivals[last]:
@@ -96,7 +98,7 @@ def _mentions(text: str) -> list[Span]:
 def _choose(text: str, mentions: list[Span], bold: list[Span], marked: bool) -> Span | None:
     """The one in bold, the result of a calculation, the first after a mark, or else the last."""
     free = [each for each in mentions if not hedges.BEFORE.search(text[: each[0]][-hedges.NEAR :])]
-    main = [each for each in free if "=" in text[slice(*each)] or not CIRCUMSTANCE.search(text[: each[0]])]
+    main = [each for each in free if not _is_circumstance(text, each)]
     if not (candidates := main or (free if free == mentions else [])):
         return None
     stressed = [each for each in free if any(start < each[1] < end for start, end in bold)]
@@ -108,12 +110,21 @@ def _choose(text: str, mentions: list[Span], bold: list[Span], marked: bool) -> 
     return results[-1] if marked and results else candidates[-1]
 
 
-def _are_rivals(text: str, one: Span, other: Span) -> bool:
+def _is_circumstance(text: str, mention: Span) -> bool:
+    """As in "after 3 days" and "out of 400", but not in "for 42 dollars"."""
+    before, value, after = text[: mention[0]].lower(), text[slice(*mention)], text[mention[1] :]
+    is_counted = before.endswith("out of ") or re.match(r" +(?!dollar|cent|euro)\w", after)
+    return bool(is_counted and "=" not in value and PREPOSITION.search(before[-hedges.NEAR :]))
+
+
+def _are_rivals(text: str, one: Span, other: Span, marked: bool) -> bool:
     between = text[one[1] : other[0]]
     if OFFERS.search(between) or SMALLER_UNIT.fullmatch(between) or not between.strip("* "):
         return True
-    is_circumstance = "," in between and re.search(r"\b(?:in|for|after|on|at|with|of) $", text[: one[0]], re.I)
-    return bool(LISTS.fullmatch(between)) and not is_circumstance and not CALCULATION.search(text[slice(*other)])
+    if not (join := LIST_JOIN.search(between)) or CALCULATION.search(text[slice(*other)]):
+        return False
+    unit_words = len(between[: join.start()].split())
+    return unit_words <= (3 if marked else 1) and not ("," in join[0] and _is_circumstance(text, one))
 
 
 def _with_unit(text: str, mention: Span) -> str:
@@ -121,5 +132,5 @@ def _with_unit(text: str, mention: Span) -> str:
     if CALCULATION.search(value):  # earlier calculations in it are working
         value = re.sub(r"^(?:[^=,]*\d ?(?:[-+*/]|\\times)[^=,]*=[^=,]*, )+", "", value)
     unit = UNIT.match(re.sub(" +", " ", text[mention[1] :]))
-    words = re.split(rf" ?(?:{OR}|\band\b|\bto\b)", unit[0])[0] if unit else ""
-    return value + words
+    words = re.split(OR, UNIT_END.sub("", unit[0]))[0] if unit else ""
+    return value + words.rstrip()
