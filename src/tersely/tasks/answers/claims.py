@@ -1,24 +1,26 @@
-"""Find what a response finally claims. Whatever hedges the claim stays in its text, so that it cannot pass."""
+"""Find what a response finally claims. Whatever hedges the claim stays in its text, and so fails it."""
 
 import re
 from itertools import pairwise
 from typing import NamedTuple
 
 from tersely.tasks.answers import hedges
-from tersely.tasks.answers.hedges import DECORATION, NEAR, OR, SENTENCE_END, SHORT_VALUE, VALUE
+from tersely.tasks.answers.hedges import DECORATION, NEAR, OR, SENTENCE_END, VALUE
 from tersely.tasks.answers.marks import Mark, find_marks, tidy
 
 LONGEST = 2_000  # characters in a claim, and in the end of a text that is searched for an unmarked one
 END_TOKENS = re.compile(r"(?:\s*+(?:<[|｜][\w▁]++[|｜]>|</s>|<(?:eos|pad|end_of_turn)>))++\s*+\Z")
 PHRASE = re.compile(
-    r"(?<!if the )(?<!whether the )\b(?:answer(?: to [^.\n]{1,40}?)?|correct (?:option|choice)|(?P<weak>solution))"
-    r" (?:is|are|(?:should|must|would) be)\b:?|\bfinal answer\**(?=\n)"
+    r"(?<!if the )(?<!whether the )\b(?:answer(?: to [^.\n]{1,40}?)?|correct (?:option|choice)"
+    r"|(?P<weak>solution)) (?:is|are|(?:should|must|would) be)\b:?|\bfinal answer\**(?=\n)"
     r"|\b(?:réponse|respuesta|resposta|risposta|antwort|ответ)(?: final\w*| correct\w*)?"
-    r"(?:[* ]*:\**| (?:est|es|é|è|ist|lautet)\b:?)|(?:答案|答え|정답|答)\**(?:[是为為は은][:：]?|[:：])|故选|answer：",
+    r"(?:[* ]*:\**| (?:est|es|é|è|ist|lautet)\b:?)"
+    r"|(?:答案|答え|정답|答)\**(?:[是为為は은][:：]?|[:：])|故选|answer：",
     re.IGNORECASE,
 )
 APPROVAL = re.compile(r"\s*(?:indeed )?(?:correct|right|valid|reasonable|consistent|verified|confirmed)\b")
 STARTS_WITH_VALUE = re.compile(rf"{DECORATION}(?:not )?{VALUE}")
+STARTS_WITH_PROSE = re.compile(r"[^\W\d_]{2}[^.\n]{8}")
 OPENING = re.compile(r"(?:\s|\\\[|\$\$|```\w*\n|\*\*(?=\s))*+")
 CHECK = re.compile(r"\W*(?:(?:let(?: me|'s| us)|to|we can) )?(?:double.)?(?:check|verif)", re.IGNORECASE)
 EXPLAINS = re.compile(r"\W*(?:expla|reason|check|verif|here|this|because|step|solution|work)", re.IGNORECASE)
@@ -27,6 +29,7 @@ MOVES_ON = re.compile(
     r"\b(?:wait|no|actually|wrong|mistake|correction|sorry|final(?:ly)?|so|thus|hence|therefore)\b",
     re.IGNORECASE,
 )
+SHORT_VALUE = r"[-−]?(?:\d[\d./]*+|\(?[A-Z]\b\)?)"
 JOIN = rf"{DECORATION}(?:,|;|/|-|–|\band\b|\bto\b){DECORATION}"
 # A rival on either side of a box, as in "41 or \boxed{42}" and "\boxed{42}, 43".
 RIVAL_BEFORE = re.compile(
@@ -73,13 +76,12 @@ def _marks(text: str) -> tuple[list[Mark], list[Mark]]:
 def _leads_to_answer(text: str, mark: Mark) -> bool:
     """Some models head their whole reply, working and all, with "Answer:"."""
     rest = text[mark.end : mark.end + LONGEST].strip()
-    if text[: min(mark.start, NEAR)].lower().strip("*#\n ") not in ("", "answer") or STARTS_WITH_VALUE.match(
-        rest
-    ):
+    opens_reply = text[: min(mark.start, NEAR)].lower().strip("*#\n ") in ("", "answer")
+    if not (opens_reply and "=" in rest and STARTS_WITH_PROSE.match(rest)):
         return bool(rest)
-    sentences = SENTENCE_END.split(rest)
-    is_working = len(sentences) > 3 and "=" in rest and not EXPLAINS.match(sentences[1])
-    return bool(rest) and not is_working
+    first_line, sentences = rest.partition("\n")[0].strip(), SENTENCE_END.split(rest)
+    runs_on = first_line.endswith((":", "：")) or len(SENTENCE_END.split(first_line.rstrip("。"))) > 1
+    return not (runs_on and len(sentences) > 3 and not EXPLAINS.match(sentences[1]))
 
 
 def _content(text: str, mark: Mark) -> tuple[str, int]:

@@ -26,16 +26,15 @@ _WORKER = Worker([sys.executable, "-P", str(Path(__file__).with_name("symbolic_w
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DAY = r"\d\d?(?:st|nd|rd|th)?"
 DATE = re.compile(
-    rf"\b(?:\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|(?:{MONTH} {DAY}|{DAY} (?:of )?{MONTH})(?:,? \d{{4}})?)\b",
+    r"\b(?:\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    rf"|(?:{MONTH} {DAY}|{DAY} (?:of )?{MONTH})(?:,? \d{{4}})?)\b",
     re.IGNORECASE,
 )
 TIME = re.compile(
     r"(?<![\d:])(\d\d?)(?:(:[0-5]\d(?::\d\d)?)|(?= ?[ap]\.?m\b))(?!\d)(?: ?([ap])\.?m\b\.?)?", re.I
 )
-# "A" and "I" are also words.
-LETTER = re.compile(
-    r"(?<![A-Za-z\d'’^_\\])(?![AI] (?!(?:is|or|and|to|seems|because|since|as|but|not|rather|at)\b)[a-z])(?!I['’])[A-Z](?![A-Za-z\d^_])|(?<=\()[a-z](?=\))"
-)
+WORD_A_OR_I = r"I['’]|[AI] (?!(?:is|or|and|to|seems|because|since|as|but|not|rather|at)\b)[a-z]"
+LETTER = re.compile(rf"(?<![A-Za-z\d'’^_\\])(?!{WORD_A_OR_I})[A-Z](?![A-Za-z\d^_])|(?<=\()[a-z](?=\))")
 OPTION = re.compile(r"^[ \t]*+\(?([A-Z])[.):] +(.*)", re.MULTILINE)
 LETTERED = re.compile(r"(?i:option |choice )?[*(\[ ]*([A-Z])[*.:)\] ]+(?:- )?(.+)")
 JOINED_BEFORE = re.compile(rf"(?:{hedges.OR}|\b(?:and|to|before|after|until)|[+=/]|^\d+,)\W*$")
@@ -160,7 +159,7 @@ def _read_time(found: re.Match[str]) -> str:
 
 
 def _same_time(given: str, wanted: str) -> bool:
-    """A gold time that does not say "pm" is no match for one on the 24-hour clock's second half."""
+    """Either may leave out the half of the day."""
     return bool(given) and (given.startswith(wanted) or wanted.startswith(given))
 
 

@@ -4,73 +4,98 @@ import re
 
 NEAR = 100  # characters in which a word can qualify a value
 DECORATION = r"(?:[\s*_`$\"“”:]|\\[()\[\],;!]|\\q?quad)*+"
-VALUE = rf"{DECORATION}(?-i:[-−(\[]?(?:[\d\\]|[A-Z](?!')(?! [a-z])))"  # how a number, formula or name begins
-SHORT_VALUE = r"[-−]?(?:\d[\d./]*+|(?-i:\(?[A-Z]\b\)?))"
+# How a number, a formula or a name begins.
+VALUE = rf"{DECORATION}(?-i:[-−(\[]?(?![AI]['’]|[AI] [a-z])[\d\\A-Z])"
 
-OR = r"(?:\b(?:or|oder|ou|o(?= )|oppure|или|либо)\b|或者?|还是|または|또는)"
-MAYBE = r"(?:\b(?:maybe|perhaps|possibly|vielleicht|peut-être|quizás?|tal vez|возможно)\b|也许|或许)"
-NOT = r"(?:\b(?:not|cannot|never|neither|nor|nicht|pas|no es|não é|не)\b|n['’]t\b|不是|不等于|不为|不选|\\neq?\b|≠)"
-BOUND = (
-    r"(?:\b(?:at (?:least|most)|than|(?<!add )(?<!adds )up to|over|under|above|below|beyond|between|exceeds?"
-    r"|upwards of|(?:^|(?<=is ))an? (?:minimum|maximum) of|mindestens|höchstens|(?:mehr|weniger) als|au (?:moins|plus)|al menos"
-    r"|(?:plus|moins|más|menos) (?:de|que)|более|менее|больше|меньше)\b|至少|至多|最多|[大小多少]于|超过"
-    r"|[≤≥]|(?<![-=\w|])[<>]=?|\\(?:[lg]eq?(?:slant)?|[lg]t)\b)"
-)
-SUPPOSED = r"(?:\b(?:either|if|whether|unless|suppose|(?:could|might|may)(?: also)? be|one of|(?:some|others) say)\b|可能[是为])"
-EXCEPT = (
-    r"\b(?:except|(?:anything|everything|all) but|instead of|no longer|(?:far|different) from|unlike"
-    r"|rules? out|eliminate|exclude|reject|plus or minus|twice|double|(?:half|root|square|multiple) of)\b"
-)
-FILLER = r"(?:be|equal|to|or|exactly|just|quite|really|even|option|choice|(?:the|my) (?:\w+ )?answer(?: is)?|it is)"
-WRONG = r"(?:wrong|incorrect|false|impossible|a mistake|too \w+|(?:an? )?(?:upper|lower) bound)"
-IS_WRONG = (
-    rf"(?:(?:['’]s|is|was|seems|looks|would be|must be) (?:{WRONG}|not (?:right|correct|it|the \w*? ?answer))"
-    r"|(?:isn['’]t|can(?:not|['’]t)(?: be)?|doesn['’]t (?:seem|look)) (?:right|correct|it|the \w*? ?answer)"
-    r"|(?:doesn['’]t|does not) (?:work|fit))\b"
-)
-UNSURE = (
-    r"(?:(?:not|n['’]t) (?:sure|certain|think|believe|know|say|true|solve)|\bunsure|I doubt|false that)\b"
-)
+
+def _any(words: str, *patterns: str) -> str:
+    """A pattern for whole words, which `|` separates, and for what needs no space around it."""
+    alternatives = "|".join((rf"\b(?:{words})\b", *patterns))
+    return f"(?:{alternatives})"
 
 
 def _pattern(*alternatives: str) -> re.Pattern[str]:
     return re.compile("|".join(alternatives), re.IGNORECASE)
 
 
-ALTERNATIVE = _pattern(OR, r"\b(?:alternatively|otherwise|also|another|nor)\b")
+OR = _any("or|oder|ou|o(?= )|oppure|или|либо", "或者?|还是|または|또는")
+MAYBE = _any("maybe|perhaps|possibly|vielleicht|peut-être|quizás?|tal vez|возможно", "也许|或许")
+NOT = _any(
+    "not|cannot|never|neither|nor|no longer|nicht|pas|no es|não é|не",
+    r"n['’]t\b|\\neq?\b|≠",
+    "不是|不等于|不为|不选",
+)
+EXCEPT = _any(
+    "except|(?:anything|everything|all) but|instead of|(?:far|different) from|unlike"
+    "|rules? out|eliminate|exclude|reject"
+)
+BOUND = _any(
+    "at (?:least|most)|than|(?<!add )(?<!adds )up to|over|under|above|below|beyond|between|exceeds?"
+    "|upwards of|(?:^|(?<=is ))an? (?:minimum|maximum) of|mindestens|höchstens|(?:mehr|weniger) als"
+    "|au (?:moins|plus)|al menos|(?:plus|moins|más|menos) (?:de|que)|более|менее|больше|меньше",
+    "至少|至多|最多|[大小多少]于|超过",
+    r"[≤≥]|(?<![-=\w|])[<>]=?|\\(?:[lg]eq?(?:slant)?|[lg]t)\b",
+)
+SUPPOSED = _any(
+    "either|if|whether|unless|suppose|(?:could|might|may)(?: also)? be|one of|(?:some|others) say",
+    "可能[是为]",
+)
+OPERATES = _any("plus or minus|twice|double|(?:half|root|square|multiple) of")
+UNSURE = _any(
+    "unsure|I doubt|false that", r"(?:not|n['’]t) (?:sure|certain|think|believe|know|say|true|solve)\b"
+)
+WRONG = _any(r"wrong|incorrect|false|impossible|a mistake|too \w+|(?:an? )?(?:upper|lower) bound")
+RIGHT = _any(r"right|correct|it|the (?:\w+ )?answer")
+IS_WRONG = (
+    rf"(?:(?:['’]s|is|was|seems|looks|would be|must be) (?:{WRONG}|not {RIGHT})"
+    rf"|(?:isn['’]t|can(?:not|['’]t)(?: be)?|doesn['’]t (?:seem|look)) {RIGHT}"
+    r"|(?:doesn['’]t|does not) (?:work|fit)\b)"
+)
+SECOND_THOUGHT = _any("wait|no(?=,)|actually|sorry|correction|I mean|alternatively|otherwise", MAYBE)
+FILLER = _any(
+    r"be|equal|to|or|exactly|just|quite|really|even|option|choice|it is|the (?:\w+ )?answer(?: is)?"
+)
+UP_TO_VALUE = rf"(?:{DECORATION}{FILLER})*{DECORATION}\(?$"
+
+ALTERNATIVE = _pattern(OR, _any("alternatively|otherwise|also|another|nor"))
+# What hedges a value from anywhere earlier in its sentence, from just before it, and from just after it.
 DOUBT = _pattern(rf"(?:{MAYBE}|{UNSURE})(?!.*\bbut\b)", r"\b(?:wrong|incorrect)(?: answer|$)", rf"^\W*{OR}")
-# What stands just before a value, and just after it.
-BEFORE = _pattern(rf"(?:{NOT}|{BOUND}|{SUPPOSED}|{EXCEPT})(?:{DECORATION}{FILLER}\b)*{DECORATION}\(?$")
+BEFORE = _pattern(rf"(?:{NOT}|{EXCEPT}|{BOUND}|{SUPPOSED}|{OPERATES}){UP_TO_VALUE}")
 AFTER = _pattern(
-    rf"{DECORATION}\)?(?:[,;(]?{DECORATION}(?:{OR}|{MAYBE})|(?:\w+ ?)?[?？]|\+(?!{DECORATION}[\w\\(])|以[上下内]|ではな"
-    rf"|(?:,? ?(?:which|that) )?{IS_WRONG}|(?:\w+ )?(?:[(,] ?)?(?:at (?:least|most)|or (?:more|less|fewer|so)|m(?:in|ax)imum|max)\W*$"
-    r"|(?:and (?:up|above|over|below)|plus or minus|give or take)\b|±|\\pm\b)"
+    rf"{DECORATION}\)?(?:"
+    rf"[,;(]?{DECORATION}(?:{OR}|{MAYBE})|(?:\w+ ?)?[?？]"  # 42, or 43; 42 km?
+    rf"|(?:,? ?(?:which|that) )?{IS_WRONG}|ではな"  # 42, which is wrong
+    r"|(?:\w+ )?(?:[(,] ?)?(?:at (?:least|most)|or (?:more|less|fewer|so)|m(?:in|ax)imum|max)\W*$"
+    rf"|\+(?!{DECORATION}[\w\\(])|and (?:up|above|over|below)\b|以[上下内]"  # 42+
+    r"|plus or minus|give or take|±|\\pm\b)"
 )
-DENIED = _pattern(rf"(?:{NOT}|{EXCEPT})(?:{DECORATION}{FILLER}\b)*{DECORATION}\(?$")
+DENIED = _pattern(rf"(?:{NOT}|{EXCEPT}){UP_TO_VALUE}")
 REFUTED = _pattern(rf"\)?{DECORATION}{IS_WRONG}")
-# What takes a claim back or offers another, at once or anywhere later.
+# What takes a claim back or offers another: the first of these at once, and the rest anywhere later.
 RETRACTION = _pattern(
-    rf"\A\W*(?:{OR}(?!,? (?:equivalently|simply|in other))|{MAYBE}|(?:but )?(?:that|this|it|which) ?{IS_WRONG})",
-    rf"\b(?:wait|hmm+|no|actually|oops)\b[^.\n]{{0,30}}?(?:that|this|it) ?{IS_WRONG}",
-    r"\b(?:wait|actually),? no\b|\bno,? wait\b|\bscratch that|\bjust kidding|\bI (?:made a mistake|was wrong)",
-    r"\blet me (?:redo|start over|try again)|\bI(?: a|['’])m (?:not sure|not certain|unsure)",
-    rf"(?:\b(?:wait|no(?=,)|actually|sorry|correction|I mean|alternatively|otherwise|but|though)\b|{MAYBE}),?"
-    rf"(?: (?:it|that)(?:['’]s| is| should be)| make that)(?: actually)?{VALUE}",
-    rf"(?:\b(?:wait|no(?=,)|actually|sorry|correction|I mean|alternatively|otherwise)\b|{MAYBE}),?{VALUE}\S*(?: \w+)?\W*$",
-    rf"\b(?:could|might|may)(?: also| well)? be{VALUE}|{OR} {MAYBE}{VALUE}|\d also works",
-    r"\banswer is (?:unknown|unclear|not (?:known|clear))",
-    r"\b(?:is|are) (?:also|equally) (?:possible|plausible|correct|right|valid|an answer)|\b(?:another|other) possib",
+    rf"\A\W*(?:{OR}(?!,? (?:equivalently|simply|in other))|{MAYBE})",
+    rf"(?:\A\W*(?:but )?|\b(?:wait|hmm+|no|actually|oops)\b[^.\n]{{0,30}}?)(?:that|this|it|which) ?{IS_WRONG}",
+    _any("(?:wait|actually),? no|no,? wait|scratch that|just kidding|let me (?:redo|start over|try again)"),
+    _any("I (?:made a mistake|was wrong)|I(?: a|['’])m (?:not sure|not certain|unsure)"),
+    _any("answer is (?:unknown|unclear|not known|not clear)|(?:another|other) possib[a-z]+"),
+    rf"(?:{SECOND_THOUGHT}|\bbut|\bthough),? (?:it['’]s|it is|it should be|make that)(?: actually)?{VALUE}",
+    rf"{SECOND_THOUGHT},?{VALUE}\S*(?: \w+)?\W*$",
+    rf"(?:\b(?:could|might|may)(?: also| well)? be|{OR} {MAYBE}){VALUE}",
+    r"\b(?:is|are) (?:also|equally) (?:possible|plausible|correct|right|valid|an answer)|\d also works",
 )
+# A full stop ends no sentence in "St. Louis" or "p.m. today", nor an exclamation mark in a factorial.
 SENTENCE_END = re.compile(
-    r"(?<!\b[A-Z][a-z])(?<!\b[a-z]\.[a-z])\.[*$]*+\s+|(?<=\?)\s+|(?<![\d\\])!\s+|[。！\n]\s*"
+    r"(?<!\b(?-i:[A-Z][a-z]))(?<!\b[a-z]\.[a-z])\.[*$]*+\s+|(?<=\?)\s+|(?<![\d\\])!\s+|[。！\n]\s*"
 )
 # Where a reason, a check or a rejected rival follows the answer.
 ASIDE = _pattern(
-    SENTENCE_END.pattern.replace("[A-Z][a-z]", "(?-i:[A-Z][a-z])"),
-    r"[,;]? \(?(?:because|since(?! \d{4})|which|where|rather than|instead of|given that|unlike)\b|, (?:as|i\.e\.|that is)\s|，?因为",
-    r"(?:[,;]| and| but) \(?not\b|，而?不是|\s[—–-]\s(?=[^\W\d]{2})|—(?=[^\W\d]{2})",
-    r" \((?=[^()]*?(?:(?<!\\)\b[^\W\d]{3}|=))(?![^()]*\\)|(?<=\d) \((?=\d+ ?(?:[×*x/]|\\times) ?\d+\)$)",
+    SENTENCE_END.pattern,
+    r"[,;]? \(?(?:because|since(?! \d{4})|which|where|rather than|instead of|given that|unlike)\b|，?因为",
+    r", (?:as|i\.e\.|that is)\s|(?:[,;]| and| but) \(?not\b|，而?不是|(?:\s[—–-]\s|—)(?=[^\W\d]{2})",
+    r" \((?=[^()]*?(?:(?<!\\)\b[^\W\d]{3}|=))(?![^()]*\\)",  # a remark in brackets
+    r"(?<=\d) \((?=\d+ ?(?:[×*x/]|\\times) ?\d+\)$)",  # 42 (6 * 7)
 )
+BARE_VALUE = re.compile(r"\W*+(?:\d\. )?(\d[\d.,/]*+|(?:[A-Z]\w*+\.? )+[A-Z]\w*+|[^\W\d]++)\W*")
 ENDS_IN_A_VERB = _pattern(r"\b(?:is|are|was|be)\W*$")
 
 
@@ -100,10 +125,7 @@ def without_aside(claim: str) -> str | None:
 
 def is_rival(answer: str, other: str) -> bool:
     """Whether both are bare values of one sort, as the items of a list are."""
-    items = [
-        re.fullmatch(r"\W*(?:\d\. )?(\d[\d.,/]*|[^\W\d]+|(?:[A-Z]\w*\.? )+[A-Z]\w*)\W*", each)
-        for each in (answer, other)
-    ]
+    items = [BARE_VALUE.fullmatch(answer), BARE_VALUE.fullmatch(other)]
     if not (items[0] and items[1]):
         return False
     one, two = items[0][1].rstrip(".,"), items[1][1].rstrip(".,")

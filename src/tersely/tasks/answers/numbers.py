@@ -53,23 +53,22 @@ GROUPED = r"[1-9]\d{0,2}(?P<separator>[, '])\d{3}(?:(?P=separator)\d{3})*+(?:\.\
 CONTINENTAL = r"[1-9]\d{0,2}(?:[. ]\d{3})++,\d++|[1-9]\d{0,2}(?:\.\d{3}){2,}+|\d++,\d++"
 QUANTITY = re.compile(
     r"(?P<currency>[€£¥])? ?(?P<sign>[-+])? ?[€£¥]?(?:"
-    r"(?:(?P<whole>\d++) ?)?(?:(?P<top>\d++) ?/ ?(?P<bottom>\d++)|\\frac\{(?P<over>\d++)\}\{(?P<under>\d++)\})"
+    r"(?:(?P<whole>\d++) ?)?"
+    r"(?:(?P<top>\d++) ?/ ?(?P<bottom>\d++)|\\frac\{(?P<over>\d++)\}\{(?P<under>\d++)\})"
     rf"|(?:(?P<grouped>{GROUPED})|(?P<plain>\d*+\.?\d++|\d++)|(?P<continental>{CONTINENTAL}))"
     r"(?:(?:[eE]| ?(?:\\times|\\cdot|\*|x) ?10\^)[{(]?(?P<exponent>[-+]?\d{1,3})[})]?)?"
     r")(?P<unit> ?(?:[%°€£¥]|[^\W\d_])(?:[^\W\d_]|[ /%°.'’-]|\^\{?[23]\}?)*+)?"
 )
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 SCALES |= {"trillion": 10**12, "万": 10**4, "亿": 10**8}
-UNITS = {
-    spelling: names.split()[0]
-    for names in (
-        "% percent pct|° degree deg|radian rad|dollar usd|cent|€ euro eur|£ gbp|¥ yen yuan|s sec second|ms|min minute"
-        "|h hr hour|day|week|month|year yr|mm millimeter millimetre|cm centimeter centimetre|m meter metre"
-        "|km kilometer kilometre|inch inche|ft foot feet|yd yard|mi mile|mph|mg milligram|g gram|kg kilogram"
-        "|lb pound|oz ounce|ml milliliter millilitre|l liter litre|gal gallon|c celsiu|f fahrenheit|th st nd rd"
-    ).split("|")
-    for spelling in names.split()
-}
+SPELLINGS = """
+    %,percent,pct  °,degree,deg  radian,rad  dollar,usd  cent  €,euro,eur  £,gbp  ¥,yen,yuan  s,sec,second  ms
+    min,minute  h,hr,hour  day  week  month  year,yr  mm,millimeter,millimetre  cm,centimeter,centimetre
+    m,meter,metre  km,kilometer,kilometre  inch,inche  ft,foot,feet  yd,yard  mi,mile  mph  mg,milligram
+    g,gram  kg,kilogram  lb,pound  oz,ounce  ml,milliliter,millilitre  l,liter,litre  gal,gallon
+    th,st,nd,rd  c,celsiu  f,fahrenheit
+"""  # each without a final s
+UNITS = {spelling: names.split(",")[0] for names in SPELLINGS.split() for spelling in names.split(",")}
 # Words after a number that change its value, and words that end its unit.
 OPERATIONS = re.compile(
     r"\b(?:squared|cubed|factorial|half|halves|thirds?|quarters? of|sin|cos|tan|log|ln)\b"

@@ -10,17 +10,26 @@ from tersely.tasks.answers.numbers import UNIT_END, normalise
 LETTER = r"[^\W\d_α-ωΑ-Ω]"
 FUNCTION = r"(?:arc)?(?:sin|cos|tan|cot|sec(?= ?[(x])|csc|log|ln|exp|mod)h?\b"
 SHORT_WORD = r"(?i:is|or|to|of|in|at|it|be|so|we|he|as|if|no|on)\b"
-# What separates one piece of maths from the next. Two letters beside an operator are variables.
+UNSPACED = r"(?:(?!\d)[\u0590-\u0eff\u2e80-\ud7af])+"  # scripts whose words may touch a number
+WORD = "|".join(
+    (
+        rf"{LETTER}+['’]{LETTER}+|{LETTER}{{3,}}|{SHORT_WORD}",
+        rf"(?<![-+=*/(])(?<![-+=*/] ){LETTER}{{2}}(?! ?[-+=*/^_)])",  # beside an operator they are variables
+        rf"[aAI](?= {LETTER}{{2}})|[а-яà-ÿ]|o(?= \d)",
+    )
+)
+WORD_START = rf"(?<![A-Za-z\\{{^_])(?<![0-9](?=[a-z]))(?!{FUNCTION})"
+WORD_END = rf"(?:[-/]{LETTER}{{2,}}|/[hs]\b|\^\{{?[23]\}}?)*"  # as in km/h and cm^2
+# What separates one piece of maths from the next.
 PROSE = re.compile(
-    rf"(?:(?!\d)[\u0590-\u0eff\u2e80-\ud7af])+|(?<![A-Za-z\\{{^_])(?<![0-9](?=[a-z]))(?!{FUNCTION})(?:{LETTER}+['’]{LETTER}+|{LETTER}{{3,}}"
-    rf"|{SHORT_WORD}|(?<![-+=*/(])(?<![-+=*/] ){LETTER}{{2}}(?! ?[-+=*/^_)])|[aAI](?= {LETTER}{{2}})|[а-яà-ÿ]|o(?= \d))"
-    rf"(?:[-/]{LETTER}{{2,}}|/[hs]\b|\^\{{?[23]\}}?)*|: |[?\"“”]|=>|->|→|\\(?:Rightarrow|implies)"
+    rf"{UNSPACED}|{WORD_START}(?:{WORD}){WORD_END}|: |[?\"“”]|=>|->|→|\\(?:Rightarrow|implies)"
 )
 MATHS = re.compile(r"\d|\\[a-z]|[a-z] ?[-+=^/] ?[a-z]")
 BOLD = re.compile(r"\*\*[^*]+\*\*")
 # The units inside a calculation, as in "40 minutes + 2 minutes = 42".
 OPERAND_UNIT = re.compile(
-    rf"(?<=[\d%])(?:[ /](?!{OR}|(?:and|not|to|than)\b)\(?{LETTER}{{2,}}\)?){{1,6}}(?= (?:[-+=*/x]|\\times|\\cdot) \**\d)"
+    rf"(?<=[\d%])(?:[ /](?!{OR}|(?:and|not|to|than)\b)\(?{LETTER}{{2,}}\)?){{1,6}}"
+    r"(?= (?:[-+=*/x]|\\times|\\cdot) \**\d)"
 )
 CONCLUDES = re.compile(r"\b(?:so|which|thus|therefore)\b|(?:, since|\)).*[,=]")
 CALCULATION = re.compile(r"[\d)] ?(?:[-+*/]|\\times|\\cdot|\\div)[^=,]*=[^=,]*$")
@@ -38,7 +47,7 @@ Span = tuple[int, int]
 
 
 def stated_value(claim: str, marked: bool = True) -> str | None:
-    """The value with its unit. Rivals come with it, as in "41, 42". None if there is none, or it is hedged."""
+    """The value with its unit and its rivals, as in "41, 42". None if there is none, or it is hedged."""
     if re.fullmatch(r"-?\d+(?:[./]\d+)?", text := normalise(claim)):
         return text
     if (statement := _without_aside(text, marked)) is None:
