@@ -1,4 +1,4 @@
-"""`grade` against published labels, and against math-verify for speed. docs/data.md names the files."""
+"""`grade` against published labels, and against math-verify for speed. docs/grading.md names the files."""
 
 import argparse
 import csv
@@ -60,8 +60,9 @@ def check(title: str, task: str, rows: list[Row]) -> float:
     """Print every disagreement with its reason, and return the seconds that grading took."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "rows.jsonl")).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        grade = tersely.grade  # its imports are left out of the time
         began = time.perf_counter()
-        graded = tersely.grade(path, task=task).rows
+        graded = grade(path, task=task).rows
         seconds = time.perf_counter() - began
     apart = [
         (n, ours)

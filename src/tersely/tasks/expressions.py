@@ -1,6 +1,8 @@
 """Read an arithmetic expression into postfix order. Nothing here evaluates Python."""
 
+import operator
 import re
+from fractions import Fraction
 
 from tersely.errors import RuleError, quote
 
@@ -10,6 +12,7 @@ BRACKETS = str.maketrans("[]{}", "()()")
 LATEX = {r"\times": "*", r"\cdot": "*", r"\div": "/", r"\left": "", r"\right": "", r"\,": " "}
 FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 TOKEN = re.compile(r"0[xX][0-9a-fA-F]+|[0-9]+|\S")
+OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
 
 
@@ -39,6 +42,17 @@ def postfix(text: str) -> list[int | str]:
     if wants_number or "(" in pending:
         raise RuleError("the expression is unfinished")
     return output + pending[::-1]
+
+
+def evaluate(terms: list[int | str]) -> Fraction:
+    """The exact value of an expression in postfix order. Raises ZeroDivisionError."""
+    stack: list[Fraction] = []
+    for term in terms:
+        if isinstance(term, str):
+            stack[-2:] = [OPERATIONS[term](*stack[-2:])]
+        else:
+            stack.append(Fraction(term))
+    return stack[0]
 
 
 def _tokens(text: str) -> list[str]:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from tersely.errors import GraderError, RuleError
 from tersely.records import Problem
 from tersely.tasks.answers import marked_answers
-from tersely.tasks.answers.claims import LONGEST, find_claim, last_sentence
+from tersely.tasks.answers.claims import LONGEST, Claim, find_claim, last_sentence
 from tersely.tasks.answers.compare import gold_kind, same_answer
 from tersely.tasks.answers.numbers import read_quantity
 from tersely.tasks.answers.values import stated_value
@@ -14,7 +14,7 @@ from tersely.tasks.question import Question, accepted_answers
 
 DIGITS = r"(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?|\.\d++"
 NUMBER = rf"(?:(?<![\w)])[-−])?[$€£]?(?<![\w.])(?:{DIGITS})(?:/\d++)?"
-HAS_MATHS = r"[\d½¼¾π]|\\[a-z]{2}|\$[a-z]|[a-z] ?[+^] ?[a-z]"
+HAS_MATHS = r"[\d½¼¾π]|\\[a-z]{2}|\$[a-z]|[a-z] ?[+^] ?[a-z]|^\W*[A-Za-z]\W*$"
 SCALE = re.compile(r" (dozen|thousand|[mb]illion)s?\b")
 # How spreadsheets and data frames write a number, and the lack of one.
 EXPONENT = re.compile(r"-?\d{1,20}(?:\.\d{1,20})?[eE][-+]\d\d")
@@ -32,19 +32,17 @@ class Math(Question):
         return "" if MISSING.fullmatch(gold) else gold
 
     def extract(self, text: str) -> str:
-        """The number or formula that is claimed. A claim that commits to none is given whole."""
-        claim, marked = find_claim(text, HAS_MATHS)
-        claim = claim if marked else last_sentence(claim, HAS_MATHS)
-        return (len(claim) <= LONGEST and stated_value(claim, marked)) or claim
+        return _value_in(find_claim(text, HAS_MATHS))
 
     def answer_in(self, text: str, gold: str | None = None) -> str:
         if self.program or not gold:
             return super().answer_in(text)
         golds = accepted_answers(gold)
-        claim, marked = find_claim(text)
-        if claim not in golds and all(gold_kind(each) == "maths" for each in golds):
-            return self.extract(text)
-        return claim if marked else last_sentence(claim, r"\w")
+        if all(gold_kind(each) == "maths" for each in golds):
+            claim = find_claim(text, HAS_MATHS)
+            return claim.text if claim.text in golds else _value_in(claim)
+        claim = find_claim(text)
+        return claim.text if claim.marked or claim.text in golds else last_sentence(claim.text, r"\w")
 
     def matches(self, answer: str, gold: str, question: str) -> bool:
         if gold_kind(gold) == "letter":
@@ -63,3 +61,9 @@ class Math(Question):
             return same_answer(ballot, other)
         except (GraderError, RuleError):
             return False
+
+
+def _value_in(claim: Claim) -> str:
+    """The number or formula that is claimed. A claim that commits to none is given whole."""
+    text = claim.text if claim.marked else last_sentence(claim.text, HAS_MATHS)
+    return (len(text) <= LONGEST and stated_value(text, claim.marked)) or text

@@ -11,11 +11,12 @@ from tersely.tasks.answers.marks import Mark, find_marks, tidy
 LONGEST = 2_000  # characters in a claim, and in the end of a text that is searched for an unmarked one
 END_TOKENS = re.compile(r"(?:\s*+(?:<[|｜][\w▁]++[|｜]>|</s>|<(?:eos|pad|end_of_turn)>))++\s*+\Z")
 PHRASE = re.compile(
+    r"(?=[acfrsо答정故])(?:"  # their first letters, which makes the search several times quicker
     r"(?<!if the )(?<!whether the )\b(?:answer(?: to [^.\n]{1,40}?)?|correct (?:option|choice)"
     r"|(?P<weak>solution)) (?:is|are|(?:should|must|would) be)\b:?|\bfinal answer\**(?=\n)"
     r"|\b(?:réponse|respuesta|resposta|risposta|antwort|ответ)(?: final\w*| correct\w*)?"
     r"(?:[* ]*:\**| (?:est|es|é|è|ist|lautet)\b:?)"
-    r"|(?:答案|答え|정답|答)\**(?:[是为為は은][:：]?|[:：])|故选|answer：",
+    r"|(?:答案|答え|정답|答)\**(?:[是为為は은][:：]?|[:：])|故选|answer：)",
     re.IGNORECASE,
 )
 APPROVAL = re.compile(r"\s*(?:indeed )?(?:correct|right|valid|reasonable|consistent|verified|confirmed)\b")

@@ -15,6 +15,7 @@ from tersely.tasks.answers import hedges
 from tersely.tasks.answers.claims import LONGEST
 from tersely.tasks.answers.numbers import normalise, read_quantity, read_unit, same_quantity, same_unit
 from tersely.tasks.answers.values import PROSE, stated_value
+from tersely.tasks.expressions import evaluate, postfix
 from tersely.worker import Worker, WorkerDied
 
 Kind = Literal["maths", "letter", "date", "time", "words"]
@@ -40,6 +41,7 @@ LETTERED = re.compile(r"(?i:option |choice )?[*(\[ ]*([A-Z])[*.:)\] ]+(?:- )?(.+
 JOINED_BEFORE = re.compile(rf"(?:{hedges.OR}|\b(?:and|to|before|after|until)|[+=/]|^\d+,)\W*$")
 JOINED_AFTER = re.compile(r"\W*(?:[+=/]|and (?!(?:I|it|this|that|the)\b))")
 COPULA = re.compile(r"\b(?:is|are|was|were|be)\b:?|['’]s (?=\w)|是|\b(?:est|es|ist)\b")
+ARITHMETIC = re.compile(r"[0-9]+(?: ?[-+*] ?[0-9]+)+")
 RELATION = re.compile(r"[<>]|\\(?:[lg]eq?|neq?|[lg]t|in|notin|[lg]eqslant)\b")
 TRAILING_WORDS = re.compile(r"(?:°|(?:(?<=[\d})])|(?<=\\pi))(?: [^\W\d_]{2,}+(?:\^\{?[23]\}?)?)+)$")
 
@@ -210,8 +212,11 @@ def _same_value(value: str, gold: str) -> bool:
     wanted = read_quantity(gold, decimal_comma=False)
     if wanted and (given := read_quantity(value) or read_quantity(value.removesuffix("!"))):
         return same_quantity(given, wanted)
-    if wanted and re.search(r"\d \d", value):  # math-verify would add or multiply them
+    if not value or (wanted and re.search(r"\d \d", value)):  # math-verify would add or multiply the two
         return False
+    if wanted and wanted.places == 0 and not wanted.unit and ARITHMETIC.fullmatch(value):
+        with suppress(RuleError):  # a response that breaks off in a sum need not start math-verify
+            return evaluate(postfix(value)) == wanted.value
     return _same_expression(value, gold)
 
 

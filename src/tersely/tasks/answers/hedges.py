@@ -59,7 +59,7 @@ UP_TO_VALUE = rf"(?:{DECORATION}{FILLER})*{DECORATION}\(?$"
 
 ALTERNATIVE = _pattern(OR, _any("alternatively|otherwise|also|another|nor"))
 # What hedges a value from anywhere earlier in its sentence, from just before it, and from just after it.
-DOUBT = _pattern(rf"(?:{MAYBE}|{UNSURE})(?!.*\bbut\b)", r"\b(?:wrong|incorrect)(?: answer|$)", rf"^\W*{OR}")
+DOUBT = _pattern(rf"(?:{MAYBE}|{UNSURE})(?!.*\bbut\b)", r"\b(?:wrong|incorrect)(?: answer| ?$)", rf"^\W*{OR}")
 BEFORE = _pattern(rf"(?:{NOT}|{EXCEPT}|{BOUND}|{SUPPOSED}|{OPERATES}){UP_TO_VALUE}")
 AFTER = _pattern(
     rf"{DECORATION}\)?(?:"
@@ -74,7 +74,7 @@ REFUTED = _pattern(rf"\)?{DECORATION}{IS_WRONG}")
 # What takes a claim back or offers another: the first of these at once, and the rest anywhere later.
 RETRACTION = _pattern(
     rf"\A\W*(?:{OR}(?!,? (?:equivalently|simply|in other))|{MAYBE})",
-    rf"(?:\A\W*(?:but )?|\b(?:wait|hmm+|no|actually|oops)\b[^.\n]{{0,30}}?)(?:that|this|it|which) ?{IS_WRONG}",
+    rf"(?:\A\W*(?:but )?|\b(?:wait|hmm+|no|actually)\b[^.\n]{{0,30}}?)(?:that|this|it|which) ?{IS_WRONG}",
     _any("(?:wait|actually),? no|no,? wait|scratch that|just kidding|let me (?:redo|start over|try again)"),
     _any("I (?:made a mistake|was wrong)|I(?: a|['’])m (?:not sure|not certain|unsure)"),
     _any("answer is (?:unknown|unclear|not known|not clear)|(?:another|other) possib[a-z]+"),
