@@ -80,6 +80,8 @@ def test_wrong_answers_say_why(task, problem, answer, reason):
         ("<think>Answer: 5*2</think>5+2", "wrong", "5+2"),
         ("<think>\n5 * 2 = 10\n</think>5+2", "wrong", "5+2"),
         ("<think>maybe 5*2", "truncated", None),
+        (r"Either \boxed{5+2} or \boxed{5*2}", "wrong", "Either 5+2 or 5*2"),
+        ("Answer: 5*2<|im_end|>", "correct", "5*2"),
         ("<answer></answer>", "no_answer", None),
         ("", "no_answer", None),
     ],

@@ -10,6 +10,9 @@ from tersely.records import THOUGHT, Problem, Sample, Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import Move, Puzzle, Question, Task
 from tersely.tasks.answers import marked_answers
+from tersely.tasks.answers.claims import hedged_answer
+
+END_TOKENS = re.compile(r"(?:\s*+(?:<[|｜][\w▁]++[|｜]>|</s>|<(?:eos|pad|end_of_turn)>))++\s*+\Z")
 
 
 def judge(task: Task, problem: Problem, response: str, finish_reason: str = "stop") -> Verdict:
@@ -24,6 +27,8 @@ def judge(task: Task, problem: Problem, response: str, finish_reason: str = "sto
     if isinstance(task, Question):
         return _judge_answer(task, problem, task.answer_in(final, task.gold(problem)), trace)
     assert isinstance(task, Puzzle)
+    if hedged := hedged_answer(final):
+        return Verdict("wrong", hedged, "the response does not commit to one answer", trace)
     if readings := marked_answers(final):
         return _check(task, problem, readings, trace)
     fault = _trace_fault(task, problem, trace)
@@ -59,7 +64,9 @@ def claimed_answer(task: Task, problem: Problem, response: str) -> str:
 
 
 def _final(response: str) -> str:
-    return final_text(response).replace("\r\n", "\n").replace(THOUGHT, "")
+    """The text after the thinking, without the end tokens that some logs keep."""
+    text = final_text(response).replace("\r\n", "\n").replace(THOUGHT, "")
+    return text.removesuffix(end[0]) if (end := END_TOKENS.search(text[-200:])) else text
 
 
 def step_ends(task: Task, problem: Problem, response: str) -> list[int]:

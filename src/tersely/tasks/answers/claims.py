@@ -9,7 +9,6 @@ from tersely.tasks.answers.hedges import DECORATION, NEAR, OR, SENTENCE_END, VAL
 from tersely.tasks.answers.marks import Mark, find_marks, tidy
 
 LONGEST = 2_000  # characters in a claim, and in the end of a text that is searched for an unmarked one
-END_TOKENS = re.compile(r"(?:\s*+(?:<[|｜][\w▁]++[|｜]>|</s>|<(?:eos|pad|end_of_turn)>))++\s*+\Z")
 PHRASE = re.compile(
     r"(?=[acfrsо答정故])(?:"  # their first letters, which makes the search several times quicker
     r"(?<!if the )(?<!whether the )\b(?:answer(?: to [^.\n]{1,40}?)?|correct (?:option|choice)"
@@ -50,8 +49,6 @@ class Claim(NamedTuple):
 
 def find_claim(text: str, wanted: str = r"\w") -> Claim:
     """The last marked answer, or else the last line in which the pattern `wanted` is found."""
-    if end := END_TOKENS.search(text[-NEAR:]):
-        text = text.removesuffix(end[0])
     marks, loose = _marks(text)
     if marks:
         return Claim(_marked(text, marks), True)
@@ -60,9 +57,17 @@ def find_claim(text: str, wanted: str = r"\w") -> Claim:
     return Claim(_unmarked(text[loose[-1].end if loose else 0 :][-LONGEST:], wanted), False)
 
 
+def hedged_answer(text: str) -> str | None:
+    """The last box or tag with the words that hedge it, if any do. For tasks that read answers themselves."""
+    marks = find_marks(text)
+    if not marks or (content := marks[-1].content) is None:
+        return None
+    return claim if (claim := _marked(text, marks)) != tidy(content) else None
+
+
 def _marks(text: str) -> tuple[list[Mark], list[Mark]]:
     """Firm marks, and phrases such as "the answer is" that no value follows."""
-    marks, loose = find_marks(text), []
+    marks, loose = find_marks(text), list[Mark]()
     if re.search(r"^B:", text, re.MULTILINE):  # then "A:" is one of the options
         marks = [mark for mark in marks if not text.startswith("A:", mark.start)]
     held_until = max((mark.end for mark in marks if mark.content is not None), default=0)

@@ -40,8 +40,9 @@ OPTION = re.compile(r"^[ \t]*+\(?([A-Z])[.):] +(.*)", re.MULTILINE)
 LETTERED = re.compile(r"(?i:option |choice )?[*(\[ ]*([A-Z])[*.:)\] ]+(?:- )?(.+)")
 JOINED_BEFORE = re.compile(rf"(?:{hedges.OR}|\b(?:and|to|before|after|until)|[+=/]|^\d+,)\W*$")
 JOINED_AFTER = re.compile(r"\W*(?:[+=/]|and (?!(?:I|it|this|that|the)\b))")
-COPULA = re.compile(r"\b(?:is|are|was|were|be)\b:?|['’]s (?=\w)|是|\b(?:est|es|ist)\b")
+COPULA = re.compile(r"\b(?:is|are|was|were|be|equals|takes)\b:?|['’]s (?=\w)|是|\b(?:est|es|ist)\b")
 ARITHMETIC = re.compile(r"[0-9]+(?: ?[-+*] ?[0-9]+)+")
+EXACT = re.compile(r"/|\\(?:frac|sqrt|pi|ln|log)")
 RELATION = re.compile(r"[<>]|\\(?:[lg]eq?|neq?|[lg]t|in|notin|[lg]eqslant)\b")
 TRAILING_WORDS = re.compile(r"(?:°|(?:(?<=[\d})])|(?<=\\pi))(?: [^\W\d_]{2,}+(?:\^\{?[23]\}?)?)+)$")
 
@@ -57,7 +58,7 @@ def gold_kind(gold: str) -> Kind:
         return "time"
     if read_quantity(text) or len(text) == 1 or re.search(r"[\\^=<>]|\w ?\+ ?\w", text):
         return "maths"
-    is_code = re.fullmatch(r"[A-Za-z][A-Za-z\d]*|0[xb]\w+|\d+(?:[-.]\d+){2,}", text)  # as H2O and 1.2.3 are
+    is_code = re.fullmatch(r"[A-Za-z][A-Za-z\d]*|0[xb]\w+|\d+(?:[-.]\d+)+", text)  # H2O, 3-1, 1.2.3
     has_words = PROSE.search(re.sub(r" (?:or|and) ", ",", text))
     return "words" if is_code or has_words else "maths"
 
@@ -79,6 +80,10 @@ def same_answer(claim: str, gold: str, question: str = "") -> bool:
             return _same_time(_sole(text, TIME, _read_time), _sole(wanted, TIME, _read_time))
         case "words":
             return _same_words(text, wanted)
+    if (
+        wanted[:1] in "([" and " or " in text and not RELATION.search(text)
+    ):  # "3 or 4" is not the point (3, 4)
+        return text == wanted
     return text == wanted or _same_maths(stated_value(claim), wanted)
 
 
@@ -153,16 +158,14 @@ def _read_date(found: re.Match[str]) -> str:
 
 
 def _read_time(found: re.Match[str]) -> str:
-    """As "3:30 p". The half of the day is left out where it is not known."""
+    """As it is written, and then on the 24-hour clock if it says "am" or "pm"."""
     hour, minutes, half = int(found[1]), found[2] or ":00", (found[3] or "").lower()
-    if 12 < hour < 24:
-        hour, half = hour - 12, "p"
-    return f"{hour}{minutes} {half}"
+    return f"{hour}{minutes} {hour % 12 + 12 * (half == 'p')}{minutes}" if half else f"{hour}{minutes}"
 
 
 def _same_time(given: str, wanted: str) -> bool:
     """Either may leave out the half of the day."""
-    return bool(given) and (given.startswith(wanted) or wanted.startswith(given))
+    return given == wanted or given in wanted.split() or wanted in given.split()
 
 
 def _same_words(claim: str, gold: str) -> bool:
@@ -208,7 +211,10 @@ def _same_value(value: str, gold: str) -> bool:
     if "=" not in gold and not RELATION.search(gold):
         if value.count("=") > 1 and re.search(r"[,;]", re.sub(r"\d,\d{3}|\([^()]*\)", "", value)):
             return False
-        value = value.rpartition("=")[2].strip()
+        *working, value = (side.strip() for side in value.split("="))
+        is_rounded = working and re.match(r"-?\d*\.\d", value) and EXACT.search(working[-1])
+        if is_rounded and EXACT.search(gold):  # as in "1/3 = 0.33"
+            value = working[-1]
     wanted = read_quantity(gold, decimal_comma=False)
     if wanted and (given := read_quantity(value) or read_quantity(value.removesuffix("!"))):
         return same_quantity(given, wanted)

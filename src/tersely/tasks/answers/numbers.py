@@ -29,6 +29,7 @@ REWRITES = [
         (r"\\[dt]frac", r"\\frac"),
         (r"\\approx", "="),
         (r"\\%", "%"),
+        (r"(?<=\d) : (?=\d)", ":"),
         (r"\s*\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\degree", "°"),
         (r"(?<=[0-9a-z)])\*\*(?=[0-9a-z(])", "^"),
         (r"(?<=\d) x (?=\d)", r" \\times "),
@@ -62,18 +63,18 @@ QUANTITY = re.compile(
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 SCALES |= {"trillion": 10**12, "万": 10**4, "亿": 10**8}
 SPELLINGS = """
-    %,percent,pct  °,degree,deg  radian,rad  dollar,usd  cent  €,euro,eur  £,gbp  ¥,yen,yuan  s,sec,second  ms
-    min,minute  h,hr,hour  day  week  month  year,yr  mm,millimeter,millimetre  cm,centimeter,centimetre
-    m,meter,metre  km,kilometer,kilometre  inch,inche  ft,foot,feet  yd,yard  mi,mile  mph  mg,milligram
-    g,gram  kg,kilogram  lb,pound  oz,ounce  ml,milliliter,millilitre  l,liter,litre  gal,gallon
-    th,st,nd,rd  c,celsiu  f,fahrenheit
+    %,percent,pct  °,degree,deg,度  radian,rad  dollar,usd  cent  €,euro,eur  £,gbp  ¥,yen,yuan
+    s,sec,second  ms  min,minute  h,hr,hour  day  week  month  year,yr  mm,millimeter,millimetre
+    cm,centimeter,centimetre  m,meter,metre  km,kilometer,kilometre  inch,inche  ft,foot,feet  yd,yard  mi,mile
+    mph  mg,milligram  g,gram  kg,kilogram  lb,pound  oz,ounce  ml,milliliter,millilitre
+    l,liter,litre  gal,gallon  th,st,nd,rd  c,celsiu  f,fahrenheit
 """  # each without a final s
 UNITS = {spelling: names.split(",")[0] for names in SPELLINGS.split() for spelling in names.split(",")}
 # Words after a number that change its value, and words that end its unit.
 OPERATIONS = re.compile(
     r"\b(?:squared|cubed|factorial|half|halves|thirds?|quarters? of|sin|cos|tan|log|ln)\b"
 )
-UNIT_END = re.compile(r"\b(?:in|an?|the|to|of|for|from|at|on|is|are|and|each|total|left|altogether)\b.*")
+UNIT_END = re.compile(r"\b(?:in|an?|the|to|of|for|from|at|on|is|are|and|each|total|left|now|altogether)\b.*")
 PLACES = 6  # a decimal with this many stands for the fraction that it rounds
 
 

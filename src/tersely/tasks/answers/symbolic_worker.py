@@ -26,7 +26,22 @@ def _read(text: str) -> list[Any]:
     from math_verify import LatexExtractionConfig, parse
 
     whole = [LatexExtractionConfig(boxed_match_priority=0)]
-    return parse(f"\\boxed{{{text}}}", whole, extraction_mode="first_match", parsing_timeout=None)
+    readings = parse(f"\\boxed{{{text}}}", whole, extraction_mode="first_match", parsing_timeout=None)
+    return [_as_intervals(reading) for reading in readings]
+
+
+def _as_intervals(reading: Any) -> Any:
+    """Listed bounds on one variable, as in "x < 1, x > 2", hold together if they can and otherwise apart."""
+    from sympy import FiniteSet, Intersection, Union
+    from sympy.core.relational import Ge, Gt, Le, Lt
+
+    bounds = reading.args if isinstance(reading, FiniteSet) else ()
+    if not bounds or not all(isinstance(bound, Ge | Gt | Le | Lt) for bound in bounds):
+        return reading
+    if len(reading.free_symbols) != 1:
+        return reading
+    intervals = [bound.as_set() for bound in bounds]
+    return Union(*intervals) if (common := Intersection(*intervals)).is_empty else common
 
 
 def _apart(wanted: Any, given: Any) -> bool:
