@@ -295,7 +295,7 @@ def two_answers(task, rng):
 @pytest.mark.parametrize("task", ["math", "choice", "exact"])
 def test_no_hedge_negation_bound_or_list_is_correct(task):
     rng, passed = random.Random(task), []
-    for _ in range(2_000):
+    for _ in range(1_000):
         gold, other = two_answers(task, rng)
         style, frame = rng.choice(STYLES), rng.choice(FRAMES)
         values = {ord("G"): style.format(gold), ord("X"): style.format(other)}

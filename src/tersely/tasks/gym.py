@@ -89,39 +89,6 @@ class Gym(Question):
             return hedged_answer(text) or tagged[-1].strip()
         return super().extract(text)
 
-    def checkable(self) -> bool:  # type: ignore[override]
-        return self.dataset in (*ARITHMETIC, "word_ladder")
-
-    def make(self, rng: random.Random) -> tuple[str, str]:
-        with redirect_stdout(io.StringIO()):  # some of its tasks print
-            entry = _source(self)[index := rng.randrange(len(_source(self)))]
-        answer = "" if entry["answer"] is None else entry["answer"]
-        return entry["question"], f"{answer} (entry {index})" if _verifier(self) == "entry" else answer
-
-    def as_puzzle(self, problem: Problem) -> tuple[Puzzle, Problem] | None:
-        """The same problem under tersely's own rules, where it has them."""
-        if self.dataset == "word_ladder":
-            start, end = _ends(problem.start)
-            return WordLadder(), Problem(start.lower(), end.lower())
-        return (GameOfX(), _game(problem.start)) if self.dataset in ARITHMETIC else None
-
-    def canonical(self, problem: Problem) -> str:
-        """One puzzle comes in several wordings, and with its numbers or words in any order."""
-        puzzle = self.as_puzzle(problem)
-        return puzzle[0].canonical(puzzle[1]) if puzzle else super().canonical(problem)
-
-    def read_problem(self, text: str, answer: str | Sequence[str] | None = None) -> Problem:
-        self.canonical(problem := super().read_problem(text, answer))
-        return problem
-
-    def extract(self, text: str) -> str:
-        """A tag's text is taken as it stands: here a full stop or a dollar sign can be part of the answer."""
-        if not (tags := list(TAG.finditer(text))):
-            return super().extract(text)
-        claim = super().extract(text)
-        hedged = claim != tidy(tags[-1][1]) and tidy(tags[-1][1]) in claim and tags[-1][1].strip() != claim
-        return claim if hedged else tags[-1][1].strip()
-
     def check(self, problem: Problem, answer: str) -> None:
         if self.dataset in ARITHMETIC:
             return GameOfX().check(_game(problem.start), answer)

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -70,6 +71,8 @@ def same_answer(claim: str, gold: str, question: str = "") -> bool:
         return True
     if len(claim) > LONGEST:
         return False
+    if claim.isdecimal() and gold.isdecimal():
+        return Decimal(claim) == Decimal(gold)
     text, wanted = normalise(claim), normalise(gold)
     match gold_kind(gold):
         case "letter":
@@ -199,8 +202,8 @@ def _same_maths(value: str | None, gold: str) -> bool:
         return False
     wanted = read_quantity(gold, decimal_comma=False)
     if not wanted and re.search(r",|\\pm|\\cup| (?:or|and) ", gold):  # a list, a tuple or an interval
-        return _same_expression(value, re.sub(r",? (?:or|and) ", ", ", gold))
-    return all(_same_value(each, gold) for each in value.split(", "))
+        return _same_expression(*(re.sub(r",? (?:or|and) ", ", ", each) for each in (value, gold)))
+    return all(_same_value(each, gold) for each in re.split(", | or ", value))
 
 
 def _same_value(value: str, gold: str) -> bool:

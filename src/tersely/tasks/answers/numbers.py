@@ -65,8 +65,8 @@ SCALES |= {"trillion": 10**12, "万": 10**4, "亿": 10**8}
 SPELLINGS = """
     %,percent,pct  °,degree,deg,度  radian,rad  dollar,usd  cent  €,euro,eur  £,gbp  ¥,yen,yuan
     s,sec,second  ms  min,minute  h,hr,hour  day  week  month  year,yr  mm,millimeter,millimetre
-    cm,centimeter,centimetre  m,meter,metre  km,kilometer,kilometre  inch,inche  ft,foot,feet  yd,yard  mi,mile
-    mph  mg,milligram  g,gram  kg,kilogram  lb,pound  oz,ounce  ml,milliliter,millilitre
+    cm,centimeter,centimetre  m,meter,metre  km,kilometer,kilometre  inch,inche  ft,foot,feet  yd,yard
+    mi,mile  mph  mg,milligram  g,gram  kg,kilogram  lb,pound  oz,ounce  ml,milliliter,millilitre
     l,liter,litre  gal,gallon  th,st,nd,rd  c,celsiu  f,fahrenheit
 """  # each without a final s
 UNITS = {spelling: names.split(",")[0] for names in SPELLINGS.split() for spelling in names.split(",")}

@@ -77,7 +77,8 @@ def stated_value(claim: str, marked: bool = True) -> str | None:
     hedged = hedges.qualified(before, after) or hedges.RETRACTION.search(after) or IN_WORDS.match(after)
     if hedged or any(hedges.BEFORE.search(statement[:start][-hedges.NEAR :]) for start, _ in group):
         return None
-    return ", ".join(_with_unit(statement, mention) for mention in group)
+    joint = " or " if re.search(OR, statement[group[0][1] : group[-1][0]]) else ", "
+    return joint.join(_with_unit(statement, mention) for mention in group)
 
 
 def _without_aside(text: str, marked: bool) -> str | None:
