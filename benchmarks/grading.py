@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 import tersely
 
 arguments = argparse.ArgumentParser(description=__doc__)
@@ -16,6 +18,12 @@ arguments.add_argument("data", type=Path, help="the folder that holds gsm8k/, ma
 data = arguments.parse_args().data
 
 Row = dict[str, Any]  # a data file's fields, and `right`: the published label
+
+
+def processor_time() -> float:
+    """Of this process and of the one that runs math-verify, so that a busy machine changes little."""
+    workers = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return time.process_time() + workers
 
 
 def lines(name: str) -> list[Row]:
@@ -60,10 +68,9 @@ def check(title: str, task: str, rows: list[Row]) -> float:
     """Print every disagreement with its reason, and return the seconds that grading took."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "rows.jsonl")).write_text("".join(json.dumps(row) + "\n" for row in rows))
-        grade = tersely.grade  # its imports are left out of the time
-        began = time.perf_counter()
-        graded = grade(path, task=task).rows
-        seconds = time.perf_counter() - began
+        began = processor_time()
+        graded = tersely.grade(path, task=task).rows
+        seconds = processor_time() - began
     apart = [
         (n, ours)
         for n, (ours, row) in enumerate(zip(graded, rows, strict=True))
@@ -81,15 +88,21 @@ def math_verify(rows: list[Row]) -> float:
     from math_verify import parse, verify
 
     verify(parse("1"), parse("$x$"))  # its imports and first parse are left out of the time
-    began = time.perf_counter()
+    began = processor_time()
     agreed = sum(
         verify(parse(row["answer"].rpartition("A:")[2]), parse(row["response"])) == row["right"]
         for row in rows
     )
-    print(f"math-verify: agrees on {agreed:,} in {(seconds := time.perf_counter() - began):.2f} s")
+    print(f"math-verify: agrees on {agreed:,} in {(seconds := processor_time() - began):.2f} s")
     return seconds
 
 
+# As for math-verify, imports and a first call are left out of the time.
+check(
+    "Warm-up",
+    "math",
+    [{"problem": f"{n} + 0", "answer": n, "response": f"{n}", "right": True} for n in (1, 2)],
+)
 ours = check("GSM8K", "math", solutions := list(gsm8k()))
 print(f"tersely is {math_verify(solutions) / ours:.1f} times as fast")
 check(

@@ -55,10 +55,10 @@ def test_the_verl_export_scores_responses_and_reads_back(tmp_path):
 CHAT = [{"role": "user", "content": "6 * 7?"}]
 
 
-def trl_scores(scorer, messages, problem="6 * 7?", **passed):
+def trl_scores(scorer, messages, problem="6 * 7?"):
     rows = len(messages)
     completions = [[{"role": "assistant", **message}] for message in messages]
-    return scorer.trl(completions, [[0] * 9] * rows, [problem] * rows, ["42"] * rows, [CHAT] * rows, **passed)
+    return scorer.trl(completions, [[0] * 9] * rows, [problem] * rows, ["42"] * rows, [CHAT] * rows)
 
 
 @pytest.mark.parametrize("field", ["reasoning_content", "thinking"])
@@ -76,10 +76,13 @@ def test_trl_asks_the_trainers_template_whether_it_opens_the_thinking(rambler, t
     config = RLOOConfig(tmp_path, use_cpu=True, bf16=False, report_to="none")
     scorer, data = Scorer("math", 100), Dataset.from_list([{"prompt": CHAT}])
     trainer = RLOOTrainer(str(Run(rambler).model_path("sft")), scorer.trl, config, data)
-    for ending, is_paid in (("<think>\n", False), ("", True)):
-        trainer.processing_class.chat_template = "{{ messages[0].content }}" + ending
-        (score,) = trl_scores(scorer, [{"content": "That makes 42"}], log_metric=trainer._log_metric)
-        assert (score > 0) == is_paid
+    tokenizer = trainer.processing_class
+    ids = [tokenizer.encode(text) for text in ("That makes 42<eos>", "That makes 42</think>42<eos>")]
+    given = {"completions": ["That makes 42"] * 2, "problem": ["6 * 7?"] * 2, "answer": ["42"] * 2}
+    for ending, paid in (("<think>\n", [False, True]), ("", [True, True])):
+        tokenizer.chat_template = "{{ messages[0].content }}" + ending
+        scores = scorer.trl(completion_ids=ids, prompts=[CHAT] * 2, log_metric=trainer._log_metric, **given)
+        assert [score > 0 for score in scores] == paid
 
 
 def test_responses_show_that_the_prompt_opens_the_thinking():

@@ -54,6 +54,7 @@ COMMITTED = [
     "The answer is 42.\n\nAlternatively, we can add 6 seven times.",
     "She has 42 apples.\nCheck: 42 - 2 = 40.",
     "She has 42 apples. Hope that helps!",
+    "Answer: Ada has 6 boxes. Each holds 7. That makes 6 * 7 = 42. So she has 42 apples.",
     "6 boxes of 7 make 42.",
     "There are 42 red or blue balls.",
     "The number who did not pass is 42.",

@@ -53,9 +53,9 @@ class Math(Question):
 
     def ballot(self, problem: Problem, answer: str) -> str:
         value = stated_value(answer) if len(answer) <= LONGEST else None
-        number = value and read_quantity(
-            value.rpartition("=")[2].strip() if not re.search(", | or ", value) else value
-        )
+        if not value or re.search(", | or ", value):
+            return answer
+        number = read_quantity(value.rpartition("=")[2].strip())
         return str(number.value) if number else answer
 
     def same(self, ballot: str, other: str) -> bool:

@@ -46,9 +46,19 @@ class Scorer:
         log_metric: Any = None,
         **_: Any,
     ) -> list[float | None]:
-        # TRL passes a chat before its template is applied. The trainer, which has that, owns `log_metric`.
-        prompt = _rendered(prompts[0], getattr(log_metric, "__self__", None)) if prompts else None
-        texts = self._with_opening_tags([_tagged(each) for each in completions], prompt)
+        """TRL passes no rendered prompt, and text without special tokens, which thinking tags may be.
+
+        So both are made again with the tokenizer of the trainer, whose method `log_metric` is.
+        """
+        trainer, prompt = getattr(log_metric, "__self__", None), prompts[0] if prompts else None
+        if tokenizer := getattr(trainer, "processing_class", None):
+            texts = [_decoded(getattr(tokenizer, "tokenizer", tokenizer), ids) for ids in completion_ids]
+            if isinstance(prompt, list):
+                options = {"add_generation_prompt": True, **getattr(trainer, "chat_template_kwargs", {})}
+                prompt = tokenizer.apply_chat_template(prompt, tokenize=False, **options)
+        else:
+            texts = [_tagged(each) for each in completions]
+        texts = self._with_opening_tags(texts, prompt if isinstance(prompt, str) else None)
         rows = zip(problem, answer, texts, map(len, completion_ids), strict=True)
         return [
             self.score(asked, gold, text, tokens, tokens >= self.limit) for asked, gold, text, tokens in rows
@@ -97,10 +107,7 @@ def _tagged(completion: str | list[dict[str, Any]]) -> str:
     return f"{OPEN}\n{thinking}\n{CLOSE}\n{content}" if content else f"{OPEN}\n{thinking}"
 
 
-def _rendered(prompt: str | list[dict[str, Any]], trainer: Any) -> str | None:
-    if isinstance(prompt, str):
-        return prompt
-    if not (tokenizer := getattr(trainer, "processing_class", None)):
-        return None
-    options = getattr(trainer, "chat_template_kwargs", None) or {}
-    return tokenizer.apply_chat_template(prompt, tokenize=False, add_generation_prompt=True, **options)
+def _decoded(tokenizer: Any, ids: list[int]) -> str:
+    """With its thinking tags, and without the token that ended it."""
+    is_stop = bool(ids) and not tokenizer.decode(ids[-1:], skip_special_tokens=True)
+    return tokenizer.decode(ids[:-1] if is_stop else ids, skip_special_tokens=False)

@@ -50,9 +50,11 @@ class Claim(NamedTuple):
 def find_claim(text: str, wanted: str = r"\w") -> Claim:
     """The last marked answer, or else the last line in which the pattern `wanted` is found."""
     marks, loose = _marks(text)
+    if marks and _heads_working(text, marks[-1]):
+        marks, loose = [], [mark for mark in loose if mark > marks[-1]]
     if marks:
         return Claim(_marked(text, marks), True)
-    if loose and re.search(wanted, claim := _marked(text, loose)):
+    if loose and not _heads_working(text, loose[-1]) and re.search(wanted, claim := _marked(text, loose)):
         return Claim(claim, True)
     return Claim(_unmarked(text[loose[-1].end if loose else 0 :][-LONGEST:], wanted), False)
 
@@ -68,26 +70,26 @@ def hedged_answer(text: str) -> str | None:
 def _marks(text: str) -> tuple[list[Mark], list[Mark]]:
     """Firm marks, and phrases such as "the answer is" that no value follows."""
     marks, loose = find_marks(text), list[Mark]()
-    if re.search(r"^B:", text, re.MULTILINE):  # then "A:" is one of the options
+    if "\nB:" in text:  # then "A:" is one of the options
         marks = [mark for mark in marks if not text.startswith("A:", mark.start)]
     held_until = max((mark.end for mark in marks if mark.content is not None), default=0)
-    for phrase in PHRASE.finditer(text, held_until):
+    near_last = marks[-1].start - NEAR if marks else 0  # an earlier phrase is neither the claim nor its rival
+    for phrase in PHRASE.finditer(text, max(held_until, near_last)):
         if not APPROVAL.match(text, phrase.end()):
             firm = not phrase["weak"] and STARTS_WITH_VALUE.match(text, phrase.end())
             (marks if firm else loose).append(Mark(*phrase.span(), "phrase"))
-    marks = sorted(mark for mark in marks if mark.content is not None or _leads_to_answer(text, mark))
-    return marks, [mark for mark in loose if _leads_to_answer(text, mark)]
+    return sorted(marks), loose
 
 
-def _leads_to_answer(text: str, mark: Mark) -> bool:
+def _heads_working(text: str, mark: Mark) -> bool:
     """Some models head their whole reply, working and all, with "Answer:"."""
     rest = text[mark.end : mark.end + LONGEST].strip()
-    opens_reply = text[: min(mark.start, NEAR)].lower().strip("*#\n ") in ("", "answer")
-    if not (opens_reply and "=" in rest and STARTS_WITH_PROSE.match(rest)):
-        return bool(rest)
+    opens_line = not text[: mark.start].rpartition("\n")[2].strip("*# ")
+    if mark.content is not None or not (opens_line and "=" in rest and STARTS_WITH_PROSE.match(rest)):
+        return False
     first_line, sentences = rest.partition("\n")[0].strip(), SENTENCE_END.split(rest)
     runs_on = first_line.endswith((":", "：")) or len(SENTENCE_END.split(first_line.rstrip("。"))) > 1
-    return not (runs_on and len(sentences) > 3 and not EXPLAINS.match(sentences[1]))
+    return runs_on and len(sentences) > 3 and not EXPLAINS.match(sentences[1])
 
 
 def _content(text: str, mark: Mark) -> tuple[str, int]:
@@ -123,7 +125,8 @@ def _marked(text: str, marks: list[Mark]) -> str:
         if answer and answer not in answers:
             claim = f"{answer}{' or ' if offered else ', '}{claim}"
         first, answers = earlier, answers | {answer}
-    before = SENTENCE_END.split(text[max(0, first.start - LONGEST) : first.start].rstrip(" "))[-1]
+    line_before = text[max(0, first.start - LONGEST) : first.start].rpartition("\n")[2]
+    before = SENTENCE_END.split(line_before.rstrip(" "))[-1]
     return _qualifier(before, first) + claim + _sequel(claim, text[end : end + LONGEST], last)
 
 
@@ -137,7 +140,8 @@ def _qualifier(before: str, mark: Mark) -> str:
 
 def _sequel(claim: str, after: str, mark: Mark | None = None) -> str:
     """The words after a claim that hedge it or take it back."""
-    after = after.replace("</answer>", "")
+    if not (after := after.replace("</answer>", "")):
+        return ""
     sentence = SENTENCE_END.split(after, 1)[0]
     if mark and mark.content is not None and (hedges.AFTER.match(sentence) or RIVAL_AFTER.match(sentence)):
         return " " + tidy(sentence.lstrip("$*").removeprefix("\\)"))
