@@ -84,7 +84,7 @@ def _marks(text: str) -> tuple[list[Mark], list[Mark]]:
 def _heads_working(text: str, mark: Mark) -> bool:
     """Some models head their whole reply, working and all, with "Answer:"."""
     rest = text[mark.end : mark.end + LONGEST].strip()
-    opens_line = not text[: mark.start].rpartition("\n")[2].strip("*# ")
+    opens_line = text[: mark.start].rpartition("\n")[2].strip("*# ").lower() in ("", "final")
     if mark.content is not None or not (opens_line and "=" in rest and STARTS_WITH_PROSE.match(rest)):
         return False
     first_line, sentences = rest.partition("\n")[0].strip(), SENTENCE_END.split(rest)
