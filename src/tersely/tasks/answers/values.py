@@ -15,7 +15,7 @@ WORD = "|".join(
     (
         rf"{LETTER}+['’]{LETTER}+|{LETTER}{{3,}}|{SHORT_WORD}",
         rf"(?<![-+=*/(])(?<![-+=*/] ){LETTER}{{2}}(?! ?[-+=*/^_)])",  # beside an operator they are variables
-        rf"[aAI](?= {LETTER}{{2}})|[а-яà-ÿ]|o(?= \d)",
+        rf"[aAI](?= {LETTER}{{2}}| \d)|[а-яà-ÿ]|o(?= \d)",
     )
 )
 WORD_START = rf"(?<![A-Za-z\\{{^_])(?<![0-9](?=[a-z]))(?!{FUNCTION})"
