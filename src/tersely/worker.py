@@ -1,12 +1,18 @@
 """A helper process that answers one JSON line with another, and can be stopped at a time limit."""
 
 import json
+import os
 import subprocess
+import sys
 import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
+
+
+class WorkerDied(ChildProcessError):
+    """A worker that had started did not survive a request."""
 
 
 class Worker:
@@ -20,7 +26,7 @@ class Worker:
         self.process: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: Any, seconds: float | None = None) -> Any:
-        """Raises ChildProcessError if the worker dies or runs out of time."""
+        """Raises WorkerDied if it dies or runs out of time, and ChildProcessError if it cannot start."""
         with self.turn:
             try:
                 return self._exchange(json.dumps(request).encode() + b"\n", seconds)
@@ -34,11 +40,11 @@ class Worker:
             self._stop()
 
     def _exchange(self, line: bytes, seconds: float | None) -> Any:
+        if self.process and self.process.poll() is not None:  # no fault of this request's
+            self.close()
         if starting := self.process is None:
-            self.process = subprocess.Popen(
-                self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log
-            )
-            self._stop = weakref.finalize(self, _stop, self.process)
+            self.process, lifeline = _start(self.command, self.log)
+            self._stop = weakref.finalize(self, _stop, self.process, lifeline)
         assert self.process and self.process.stdin and self.process.stdout
         if starting and not self.process.stdout.readline():
             raise ChildProcessError("it could not start")
@@ -52,10 +58,36 @@ class Worker:
         finally:
             timer.cancel()
         if not reply.endswith(b"\n"):
-            raise ChildProcessError("it ran out of time or memory")
+            raise WorkerDied("it ran out of time or memory")
         return json.loads(reply)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def _start(command: Sequence[str], log: IO[bytes] | int) -> tuple[subprocess.Popen[bytes], int]:
+    """The process, and our end of a pipe. On Linux the kernel ends the process once that end is closed.
+
+    So it dies with us even in the middle of one long computation. A parent-death signal would not do: that
+    is sent when the thread that started the process ends.
+    """
+    theirs, ours = os.pipe()
+    held = [theirs] if sys.platform == "linux" else []
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, pass_fds=held
+        )
+        if sys.platform == "linux":
+            import fcntl
+
+            fcntl.fcntl(theirs, fcntl.F_SETOWN, process.pid)
+            fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)  # it is sent SIGIO, which is fatal
+    except OSError:
+        os.close(ours)
+        raise
+    finally:
+        os.close(theirs)
+    return process, ours
+
+
+def _stop(process: subprocess.Popen[bytes], lifeline: int) -> None:
     with suppress(BrokenPipeError), process:
         process.kill()
+    os.close(lifeline)

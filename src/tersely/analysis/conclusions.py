@@ -19,6 +19,7 @@ from tersely.tasks.game_of_x import GameOfX
 from tersely.tasks.gym import Gym
 from tersely.tasks.maths import NUMBER
 from tersely.tasks.n_puzzle import NPuzzle
+from tersely.tasks.question import accepted_answers
 from tersely.tasks.word_ladder import WordLadder
 
 NEAR = 200  # characters in which to look for the rest of a sentence
@@ -73,8 +74,9 @@ def first_conclusion(task: Task, problem: Problem, text: str, accepted: str | No
         )
     if isinstance(task, Blocksworld):
         return _in_actions(task, problem, text)
-    gold = task.gold(problem)
-    return None if gold is None else _in_words(problem.start, gold, text, accepted is not None)
+    golds = accepted_answers(gold) if (gold := task.gold(problem)) else []
+    found = [_in_words(problem.start, each, text, accepted is not None) for each in golds]
+    return min((at for at in found if at is not None), default=None)
 
 
 def sentence_end(text: str, at: int) -> int:

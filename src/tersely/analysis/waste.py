@@ -75,7 +75,7 @@ def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tupl
         flags=[flag for flag in FLAGS if flags[flag]],
     )
     asked = sample.problem + (ascii(sample.history) if sample.history else "")
-    light = {
+    light: dict[str, object] = {
         "problem": hashlib.sha256(asked.encode()).hexdigest()[:20],
         "history": [],
         "response": "",

@@ -4,26 +4,31 @@ import re
 from functools import lru_cache
 
 from tersely.core.thinking import final_text, still_thinking, thinking_end
+from tersely.core.trajectory import read_finish_reason
 from tersely.errors import GraderError, RuleError, SolverLimit
 from tersely.records import THOUGHT, Problem, Sample, Trace, Verdict
 from tersely.steps.replay import replay
 from tersely.tasks import Move, Puzzle, Question, Task
 from tersely.tasks.answers import marked_answers
+from tersely.tasks.answers.claims import hedged_answer
 
-CUT_OFF = {"length", "max_tokens", "max_output_tokens", "truncated"}
+END_TOKENS = re.compile(r"(?:\s*+(?:<[|｜][\w▁]++[|｜]>|</s>|<(?:eos|pad|end_of_turn)>))++\s*+\Z")
 
 
 def judge(task: Task, problem: Problem, response: str, finish_reason: str = "stop") -> Verdict:
     """A marked answer decides if there is one, then a puzzle's trace, then the final text."""
     trace = read_trace(task, problem, response)
-    if finish_reason.lower() == "error":
-        return Verdict("error", None, "the response was never produced", trace)
-    if finish_reason.lower() in CUT_OFF or still_thinking(response):
+    ending = read_finish_reason(finish_reason)
+    if ending == "error":
+        return Verdict("error", None, f"the call failed: its finish reason is {finish_reason}", trace)
+    if ending == "length" or still_thinking(response):
         return Verdict("truncated", None, "the response was cut off", trace)
     final = _final(response)
     if isinstance(task, Question):
-        return _judge_answer(task, problem, task.answer_in(final), trace)
+        return _judge_answer(task, problem, task.answer_in(final, task.gold(problem)), trace)
     assert isinstance(task, Puzzle)
+    if hedged := hedged_answer(final):
+        return Verdict("wrong", hedged, "the response does not commit to one answer", trace)
     if readings := marked_answers(final):
         return _check(task, problem, readings, trace)
     fault = _trace_fault(task, problem, trace)
@@ -59,7 +64,9 @@ def claimed_answer(task: Task, problem: Problem, response: str) -> str:
 
 
 def _final(response: str) -> str:
-    return final_text(response).replace("\r\n", "\n").replace(THOUGHT, "")
+    """The text after the thinking, without the end tokens that some logs keep."""
+    text = final_text(response).replace("\r\n", "\n").replace(THOUGHT, "")
+    return text.removesuffix(end[0]) if (end := END_TOKENS.search(text[-200:])) else text
 
 
 def step_ends(task: Task, problem: Problem, response: str) -> list[int]:
