@@ -9,8 +9,8 @@ import tomli_w
 from problem_files import problem_file
 
 import tersely
+from tersely.core.results import Result
 from tersely.data.runs import Run
-from tersely.records import Result
 from tersely.training.algorithms import ALGORITHMS
 
 arguments = argparse.ArgumentParser(description=__doc__)

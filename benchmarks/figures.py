@@ -6,8 +6,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.ticker import NullFormatter, PercentFormatter, ScalarFormatter
 
-from tersely.pages.charts import COLOURS
-from tersely.records import Result
+from tersely.core.results import Result
+from tersely.report.charts import COLOURS
 
 MARKERS = "osD^"
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from tersely.api.recipe_files import load_recipe
+from tersely.core.records import Problem
 from tersely.data.runs import Run
 from tersely.models.local import LocalModel
-from tersely.records import Problem
 from tersely.training.course import Course
 from tersely.training.optimizer import Updater
 from tersely.training.problems import gather_material

@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from tersely.steps.styles import Style
 from tersely.tasks import draw_problems, load_task
+from tersely.tasks.puzzles.styles import Style
 
 TELLINGS = {
     "game-of-24:fractions=false": ["From {state}, {move}.", "I could do {move}, and be left with {after}."],

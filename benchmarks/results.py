@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from figures import draw
 
-from tersely.analysis.metrics import compare, relative_cut, summarise
+from tersely.core.results import Comparison, Result, Sample, ScorerMetrics
 from tersely.data.runs import Run
-from tersely.pages.tables import share
-from tersely.records import Comparison, Merits, Result, Sample
+from tersely.evaluation.metrics import compare, relative_cut, summarise
+from tersely.report.tables import share
 from tersely.tasks import load_task
 from tersely.training.algorithms import ALGORITHMS
 
@@ -289,8 +289,8 @@ def revising() -> Rows:
 def scorers() -> Rows:
     yield "Scorer", "Responses of", "Vote", "Best-of-N", "Rank", "First wrong step, F1"
     for path in sorted((RUNS / "strategies/merits").glob("*.json")):
-        merits = Merits.model_validate_json(path.read_text())
-        shares = merits.majority, merits.best_of_n, merits.rank, merits.f1
+        metrics = ScorerMetrics.model_validate_json(path.read_text())
+        shares = metrics.majority, metrics.best_of_n, metrics.rank, metrics.f1
         yield *reversed(path.stem.split("--")), *("" if each is None else f"{each:.1%}" for each in shares)
 
 

@@ -4,8 +4,8 @@ import random
 
 from harness import Limits, contend, load, parser, report
 
-from tersely.steps.styles import Style
 from tersely.tasks import draw_problems
+from tersely.tasks.puzzles.styles import Style
 from tersely.training.course import Course
 
 arguments = parser(__doc__, repeats=1)

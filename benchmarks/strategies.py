@@ -10,8 +10,8 @@ from problem_files import problem_file
 
 import tersely
 from tersely.cli import show
+from tersely.core.results import Result, Summary
 from tersely.data.runs import Run
-from tersely.records import Result, Summary
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-{}M-Instruct"
 CONCISE = "math:instruction=Be concise."

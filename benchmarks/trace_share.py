@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tersely
-from tersely.steps.styles import Style
+from tersely.tasks.puzzles.styles import Style
 from tersely.training import course, episodes, pipeline, rl
 
 arguments = argparse.ArgumentParser(description=__doc__)

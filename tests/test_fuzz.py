@@ -8,12 +8,12 @@ from conftest import write_rows
 
 import tersely
 from tersely import InputError
-from tersely.steps.drafts import Drafter
-from tersely.steps.forms import write
-from tersely.steps.styles import Style
-from tersely.steps.verdicts import claimed_answer, judge
 from tersely.strategies import load_strategy
 from tersely.tasks import draw_problems, load_task
+from tersely.tasks.puzzles.drafts import Drafter
+from tersely.tasks.puzzles.forms import write
+from tersely.tasks.puzzles.styles import Style
+from tersely.tasks.verdicts import claimed_answer, judge
 
 JUNK = [
     *"()[]{}|:=.,*-%$\\\"'\n\t\0 ²٣½İß\ud800",

@@ -7,8 +7,8 @@ from transformers import AutoTokenizer
 from trl import RLOOConfig, RLOOTrainer
 from trl_common import SETTINGS, Clock
 
-from tersely.steps.verdicts import judge
 from tersely.tasks import load_task
+from tersely.tasks.verdicts import judge
 
 task, tokenizer = load_task(job.task), AutoTokenizer.from_pretrained(job.model)
 chat = bool(tokenizer.chat_template)

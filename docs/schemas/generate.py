@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from tersely.analysis.findings import Audit
+from tersely.audit.findings import Audit
+from tersely.core.results import Metrics, Preflight, Sample, Summary
 from tersely.models.base import Card
 from tersely.models.ledger import Call
-from tersely.records import Metrics, Preflight, Sample, Summary
 from tersely.training.recipe import Recipe
 
 RECORDS = {

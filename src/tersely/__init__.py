@@ -1,9 +1,11 @@
 """Make a language model reason in fewer steps, and more accurately."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tersely.errors import InputError, Stopped
+from tersely.core.errors import InputError, Stopped
 
 if TYPE_CHECKING:
     from tersely.api.assess import assess
@@ -40,3 +42,13 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(import_module(f"tersely.api.{name}"), name)
     raise AttributeError(f"module 'tersely' has no attribute {name!r}")
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the `audit` or `report` package must not hide the function of that name."""
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import tersely
+from tersely.core.errors import Stopped
 from tersely.data.runs import Run
-from tersely.errors import Stopped
 from tersely.models.adapters import add_adapters
 from tersely.models.base import Card
 from tersely.models.local import LocalModel

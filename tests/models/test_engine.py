@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from tersely.core.concurrency import together, wait_for
 from tersely.core.decoding import Decoding
 from tersely.models import sampler
 from tersely.models.base import Request
@@ -10,7 +11,6 @@ from tersely.models.cpu.decoder import CpuDecoder
 from tersely.models.engine import Engine
 from tersely.models.local import LocalModel
 from tersely.models.sources import locate
-from tersely.waiting import together, wait_for
 
 
 @pytest.fixture(scope="module")

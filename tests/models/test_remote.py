@@ -10,8 +10,8 @@ import pytest
 from mocks import Status, lead, script, start
 
 import tersely
+from tersely.core.errors import Stopped
 from tersely.data.runs import Run
-from tersely.errors import Stopped
 from tersely.models.ledger import REPLAYS
 
 QUESTION = "What is 2 + 2?"

@@ -8,8 +8,8 @@ from tersely.core.decoding import Decoding
 from tersely.models.base import Card, Request
 from tersely.models.local import LocalModel
 from tersely.models.scratch import scratch_tokenizer
-from tersely.steps.styles import Style
 from tersely.tasks import draw_problems, load_task
+from tersely.tasks.puzzles.styles import Style
 from tersely.training.sft import Course
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -9,13 +9,13 @@ from mocks import lead, script
 from scipy.stats import beta
 
 import tersely
+from tersely.core.records import Problem
 from tersely.data.runs import Run
 from tersely.models.job import Job
-from tersely.records import Problem
-from tersely.steps.votes import Poll
 from tersely.strategies import STRATEGIES, Strategy
 from tersely.strategies.voting import lead_is_real
 from tersely.tasks import load_task
+from tersely.tasks.votes import Poll
 
 QUESTION = "What is 2 + 2?"
 SEARCHES = ["tot-bfs", "tot-dfs", "best-first", "mcts"]

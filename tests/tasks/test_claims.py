@@ -5,8 +5,8 @@ import random
 import pytest
 
 import tersely
-from tersely.steps.verdicts import judge
 from tersely.tasks import load_task
+from tersely.tasks.verdicts import judge
 
 METALS = "Which one?\nA. oak\nB. steel\nC. Both A and B\nD. Not enough is known\nE. tin or lead\nF. 12 kg"
 

@@ -9,12 +9,12 @@ import psutil
 import pytest
 
 import tersely
+from tersely.core.errors import InputError
+from tersely.core.worker import Worker
 from tersely.data.rows import read_rows
-from tersely.errors import InputError
-from tersely.steps.verdicts import judge
 from tersely.tasks import draw_problems, load_task
 from tersely.tasks.answers import compare
-from tersely.worker import Worker
+from tersely.tasks.verdicts import judge
 
 
 def status(task, gold, response, question="?"):

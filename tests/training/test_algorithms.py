@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from tersely.core.decoding import Decoding
-from tersely.errors import InputError
-from tersely.records import Problem, Rollout, Trace, Verdict
+from tersely.core.errors import InputError
+from tersely.core.records import Problem, Rollout, Trace, Verdict
 from tersely.tasks import load_task
 from tersely.training import policy
 from tersely.training.lengths import LENGTH_REWARDS, Outcome

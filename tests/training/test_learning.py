@@ -7,11 +7,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from tersely.data.runs import Run
-from tersely.feedback import load_feedback
 from tersely.models.adapters import add_adapters
 from tersely.models.local import LocalModel
-from tersely.steps.styles import Style
+from tersely.rewards.scorers import load_feedback
 from tersely.tasks import draw_problems, load_task
+from tersely.tasks.puzzles.styles import Style
 from tersely.training import gradients
 from tersely.training.algorithms import ALGORITHMS
 from tersely.training.course import Course, Example

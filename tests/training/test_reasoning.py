@@ -8,12 +8,12 @@ import pytest
 from conftest import sums, write_rows
 
 import tersely
+from tersely.core.records import THOUGHT
 from tersely.data.runs import Run
 from tersely.models.local import LocalModel
-from tersely.records import THOUGHT
-from tersely.steps.attempts import FAILED, PASSED, correction
-from tersely.steps.verdicts import judge
 from tersely.tasks import draw_problems, load_task
+from tersely.tasks.attempts import FAILED, PASSED, correction
+from tersely.tasks.verdicts import judge
 from tersely.training import revising
 from tersely.training.course import Course
 from tersely.training.latent import without_steps

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tersely.analysis.outcomes import judge_training
-from tersely.records import Comparison, Result, Summary
+from tersely.core.results import Comparison, Result, Summary
+from tersely.evaluation.outcomes import judge_training
 
 
 def test_the_rule_seldom_discards_a_harmless_stage_or_keeps_a_harmful_one():

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from tersely.records import Rollout, Trace, Verdict
-from tersely.steps.replay import replay
+from tersely.core.records import Rollout, Trace, Verdict
 from tersely.tasks import load_task
+from tersely.tasks.puzzles.replay import replay
 from tersely.training.algorithms import leave_one_out
 from tersely.training.policy import spread_over_tokens
 from tersely.training.values import Episode, Reward, Values

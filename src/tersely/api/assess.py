@@ -5,20 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tersely.analysis.merits import first_wrong_steps, selection
 from tersely.api.options import ModelSource, Server
+from tersely.core.concurrency import in_turn, wait_for
 from tersely.core.decoding import Decoding
+from tersely.core.errors import InputError
+from tersely.core.progress import progress
+from tersely.core.records import Problem, Reply
+from tersely.core.results import ScorerMetrics
 from tersely.data import Source
 from tersely.data.rows import Row, read_rows
 from tersely.data.solutions import read_labelled
-from tersely.errors import InputError
-from tersely.feedback import Assessment, Feedback, load_feedback
+from tersely.evaluation.scorer_metrics import first_wrong_steps, selection
 from tersely.models.base import Backend, Card, Need, Request, using
 from tersely.models.job import Job
-from tersely.progress import progress
-from tersely.records import Merits, Problem, Reply
+from tersely.rewards.scorers import Assessment, Feedback, load_feedback
 from tersely.tasks import Task, load_task
-from tersely.waiting import in_turn, wait_for
 
 
 class _NoModel:
@@ -59,7 +60,7 @@ def assess(
     key_env: str | None = None,
     concurrency: int = Server().concurrency,
     trust_remote_code: bool = False,
-) -> Merits:
+) -> ScorerMetrics:
     """Measure a scorer on responses with gold answers, or on solutions whose first wrong step is labelled."""
     if not 0 <= threshold <= 1:
         raise InputError(f"threshold must be from 0 to 1, not {threshold}")
@@ -105,7 +106,7 @@ def assess(
         first_wrong_steps([label for _, label in labelled], found) if labelled else selection(rows, scores)
     )
     problems = len({(row.task, row.problem) for row in rows})
-    return Merits(
+    return ScorerMetrics(
         responses=len(rows), problems=problems, mean_tokens=tokens / len(rows), scores=scores, **figures
     )
 

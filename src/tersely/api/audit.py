@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from tersely.analysis.anatomy import Anatomy, prune
-from tersely.analysis.findings import Audit
-from tersely.analysis.metrics import compare
-from tersely.analysis.waste import Measured, measure, sum_up
 from tersely.api.options import digest, require_writable
+from tersely.audit.anatomy import Anatomy, prune
+from tersely.audit.findings import Audit
+from tersely.audit.waste import Measured, measure, sum_up
+from tersely.core.errors import InputError
+from tersely.core.progress import note
 from tersely.data import Source, source_digest, source_files, source_name
 from tersely.data.atomic import write_text
 from tersely.data.audits import EXPORTS, AuditFolder
 from tersely.data.entries import Entry, read_log
 from tersely.data.runs import Run
 from tersely.data.tables.sources import STDIN, address, label
-from tersely.errors import InputError
-from tersely.pages.audit import Shelf, write_audit
-from tersely.progress import note
+from tersely.evaluation.metrics import compare
+from tersely.report.audit import Shelf, write_audit
 from tersely.tasks import load_task
 
 NOTED = 5  # broken lines a file; the rest are in the result

@@ -8,25 +8,25 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tersely.analysis.metrics import compare, cons_at_k, summarise
-from tersely.analysis.outcomes import choose_strategy
 from tersely.api.inputs import seen_problems, task_stamps
 from tersely.api.options import ModelSource, Server, digest, usual_strategy, within
+from tersely.core.concurrency import wait_for
 from tersely.core.decoding import Decoding
+from tersely.core.errors import InputError, Stopped
+from tersely.core.progress import note
+from tersely.core.results import Result, Summary
 from tersely.data import Source
 from tersely.data.rows import Row, read_rows
 from tersely.data.runs import Run
-from tersely.errors import InputError, Stopped
+from tersely.evaluation.metrics import compare, cons_at_k, summarise
+from tersely.evaluation.outcomes import choose_strategy
+from tersely.evaluation.runner import Outcome, run_all, show_example
 from tersely.models.ledger import Ledger, ModelChanged
 from tersely.models.sources import weights_stamp
-from tersely.pages.report import conclude
-from tersely.progress import note
-from tersely.records import Result, Summary
+from tersely.report.report import conclude
 from tersely.strategies import Strategy, load_strategy
-from tersely.strategies.running import Outcome, run_all, show_example
 from tersely.tasks import draw_problems
 from tersely.training.problems import unseen
-from tersely.waiting import wait_for
 
 DEFAULT_PROBLEMS = 500
 LONGEST_NAME = 200  # bytes

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from tersely.api.options import within
-from tersely.config import unknown
+from tersely.core.config import unknown
 from tersely.core.decoding import MAX_TOKENS
+from tersely.core.errors import InputError
+from tersely.core.records import Problem
 from tersely.data import Source
 from tersely.data.atomic import atomic
 from tersely.data.rows import DEFAULT_TASK
 from tersely.data.tables import write_records
-from tersely.errors import InputError
 from tersely.models.base import Card, as_messages
-from tersely.records import Problem
 from tersely.tasks import Task, load_task
 from tersely.training.problems import split_problems
 from tersely.training.recipe import Problems

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from tersely.analysis.metrics import summarise
+from tersely.core.progress import progress
+from tersely.core.records import UNJUDGED
+from tersely.core.results import GradedRow, Grades
 from tersely.data import Source
 from tersely.data.rows import stream_replies
-from tersely.progress import progress
-from tersely.records import UNJUDGED, GradedRow, Grades
-from tersely.steps.verdicts import grade_response
+from tersely.evaluation.metrics import summarise
 from tersely.tasks import load_task
+from tersely.tasks.verdicts import grade_response
 
 
 def grade(file: Source, *, task: str | None = None, fields: Mapping[str, str] | None = None) -> Grades:

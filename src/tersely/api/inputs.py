@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tersely.api.options import digest
 from tersely.api.recipe_files import load_recipe
+from tersely.core.errors import InputError
+from tersely.core.progress import note
 from tersely.data.runs import Run
-from tersely.errors import InputError
 from tersely.models.base import Card
 from tersely.models.sources import SEEN_FILE, locate, settings_folder, weights_stamp
-from tersely.progress import note
 from tersely.tasks import Task
 from tersely.training.problems import gather_material
 from tersely.training.recipe import Recipe

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tersely import CONCURRENCY
+from tersely.core.errors import InputError
+from tersely.core.progress import note
 from tersely.data.rows import Row
-from tersely.errors import InputError
 from tersely.models.base import Backend, Card
 from tersely.models.sources import is_url, locate, require_torch
-from tersely.progress import note
 from tersely.tasks import TASKS, Task, load_task
 
 

@@ -6,22 +6,22 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from tersely import plugins
-from tersely.analysis.outcomes import BASE
-from tersely.config import read_spec, unknown
+from tersely.core import plugins
+from tersely.core.config import read_spec, unknown
+from tersely.core.errors import InputError
 from tersely.data.rows import DEFAULT_TASK
 from tersely.data.runs import RECORDED
 from tersely.data.tables import hub
 from tersely.data.tables.sources import STDIN
-from tersely.errors import InputError
-from tersely.feedback import load_feedback
+from tersely.evaluation.outcomes import BASE
 from tersely.models.base import Card
 from tersely.models.sources import locate
+from tersely.rewards.scorers import load_feedback
 from tersely.tasks import Puzzle, Task, build_task
 from tersely.training.recipe import Recipe, RlStage, Stage
 from tersely.training.trackers import require_trackers
 
-BUILT_IN = {file.name.removesuffix(".toml"): file for file in (files("tersely.api") / "recipes").iterdir()}
+BUILT_IN = {file.name.removesuffix(".toml"): file for file in (files("tersely") / "recipes").iterdir()}
 CHECKS = 4  # for free text, unless a stage says otherwise
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from tersely.api.options import require_writable
+from tersely.core.errors import InputError
 from tersely.data.runs import Run
-from tersely.errors import InputError
-from tersely.pages.report import is_report, write_report
+from tersely.report.report import is_report, write_report
 
 
 def report(*runs: str | Path, out: str | Path | None = None) -> Path:

@@ -11,17 +11,17 @@ from typing import Any
 import uvicorn
 
 from tersely.api.options import ModelSource, Server, usual_strategy
+from tersely.core.concurrency import wait_for
+from tersely.core.errors import InputError
+from tersely.core.progress import note
 from tersely.data.rows import DEFAULT_TASK
-from tersely.errors import InputError
 from tersely.models.base import using
 from tersely.models.sources import is_url
-from tersely.progress import note
 from tersely.server.answers import Service
 from tersely.server.app import build_app
 from tersely.server.guards import is_loopback
 from tersely.strategies import load_strategy
 from tersely.tasks import load_task
-from tersely.waiting import wait_for
 
 KEY = "TERSELY_SERVE_KEY"
 MOST_CONNECTIONS = 512

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from tersely.api.options import ModelSource, Server, usual_strategy
+from tersely.core.concurrency import wait_for
+from tersely.core.results import Solution
 from tersely.data.rows import DEFAULT_TASK, Row
-from tersely.records import Solution
+from tersely.evaluation.runner import run_all
 from tersely.strategies import load_strategy
-from tersely.strategies.running import run_all
 from tersely.tasks import load_task
-from tersely.waiting import wait_for
 
 
 def solve(

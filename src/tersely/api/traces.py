@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tersely.api.options import require_writable, within
+from tersely.core.errors import InputError
+from tersely.core.progress import note, progress
+from tersely.core.results import Sample
 from tersely.data.tables import require_format, write_records
-from tersely.errors import InputError
-from tersely.progress import note, progress
-from tersely.records import Sample
-from tersely.steps.forms import Form, write
-from tersely.steps.styles import Style
-from tersely.steps.verdicts import grade_response
 from tersely.tasks import Puzzle, Split, draw_problems, load_task
+from tersely.tasks.puzzles.forms import Form, write
+from tersely.tasks.puzzles.styles import Style
+from tersely.tasks.verdicts import grade_response
 
 
 class Options(Style):

@@ -9,14 +9,14 @@ from typing import Any
 from tersely.api.inputs import recipe_stamps, seen_problems
 from tersely.api.options import digest
 from tersely.api.recipe_files import load_recipe, stored_recipe
+from tersely.core.errors import InputError
+from tersely.core.progress import note
+from tersely.core.results import RUN_FORMAT, Summary
 from tersely.data.runs import RECORDED, Run
 from tersely.data.tables.sources import STDIN, Source, address
-from tersely.errors import InputError
 from tersely.models.base import Card
 from tersely.models.sources import require_torch
-from tersely.pages.report import conclude
-from tersely.progress import note
-from tersely.records import RUN_FORMAT, Summary
+from tersely.report.report import conclude
 from tersely.training.heap import recycling
 from tersely.training.problems import gather_material
 from tersely.training.recipe import Recipe

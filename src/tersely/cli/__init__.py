@@ -4,7 +4,7 @@ import io
 import sys
 
 from tersely.cli.commands import app
-from tersely.errors import NO_ROOM, InputError, Stopped
+from tersely.core.errors import NO_ROOM, InputError, Stopped
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import tersely
 from tersely.cli import show
-from tersely.errors import InputError, Stopped, quote
+from tersely.core.errors import InputError, Stopped, quote
 
 app = typer.Typer(
     help="Make a language model reason in fewer steps, and more accurately.",
@@ -85,7 +85,7 @@ def _options(
 
 
 def _values(pairs: list[str] | None) -> dict[str, Any]:
-    from tersely.config import assignments
+    from tersely.core.config import assignments
 
     return assignments(pairs or [])
 
@@ -325,7 +325,7 @@ def assess(
     as_json: Json = False,
 ) -> None:
     """Measure a scorer: best-of-N, rank and first-wrong-step F1."""
-    merits = tersely.assess(
+    metrics = tersely.assess(
         scorer,
         file,
         model=model,
@@ -345,7 +345,7 @@ def assess(
         concurrency=concurrency,
         trust_remote_code=trust,
     )
-    print(merits.model_dump_json() if as_json else show.merits(merits))
+    print(metrics.model_dump_json() if as_json else show.scorer_metrics(metrics))
 
 
 @app.command()

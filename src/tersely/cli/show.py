@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tersely.errors import printable, quote
-from tersely.pages import tables
+from tersely.core.errors import printable, quote
+from tersely.report import tables
 
 if TYPE_CHECKING:
-    from tersely.analysis.findings import Audit
-    from tersely.records import Grades, Merits, Solution, Summary
+    from tersely.audit.findings import Audit
+    from tersely.core.results import Grades, ScorerMetrics, Solution, Summary
 
 LISTED_FAILURES = 10
 TERMINAL_COLUMNS = 6
@@ -35,8 +35,8 @@ def summary(summary: Summary) -> str:
     return printable("\n\n".join(["\n".join(lines), *tables.remarks(summary)]))
 
 
-def merits(merits: Merits) -> str:
-    return _align(tables.merits(merits))
+def scorer_metrics(metrics: ScorerMetrics) -> str:
+    return _align(tables.scorer_metrics(metrics))
 
 
 def audit(audit: Audit) -> str:

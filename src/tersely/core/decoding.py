@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from tersely.config import Config
+from tersely.core.config import Config
 
 MAX_TOKENS = 131_072  # the highest limit that can be set
 NO_LIMIT = 10**9  # stands for none, in sums and comparisons

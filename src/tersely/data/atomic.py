@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tersely.errors import NO_ROOM
+from tersely.core.errors import NO_ROOM
 
 PARTIAL = ".tersely-partial"
 

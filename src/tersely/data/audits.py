@@ -7,9 +7,9 @@ from typing import Self, TextIO
 
 from filelock import FileLock, Timeout
 
+from tersely.core.errors import InputError
 from tersely.data.atomic import PARTIAL, atomic, write_text
 from tersely.data.runs import LOCK
-from tersely.errors import InputError
 
 EXPORTS = ("pruned.jsonl", "pairs.jsonl")
 WRITTEN = ("audit.json", "audit.html", "problems.jsonl", *EXPORTS)

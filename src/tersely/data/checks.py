@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from tersely.core.errors import InputError, quote
+from tersely.core.progress import note
+from tersely.core.records import Problem
 from tersely.core.trajectory import read_finish_reason
 from tersely.data.problems import gold_columns, is_flag, same_gold, template_advice
 from tersely.data.replies import Cells
 from tersely.data.tables.columns import FIELD_OF
-from tersely.errors import InputError, quote
-from tersely.progress import note
-from tersely.records import Problem
 from tersely.tasks import Puzzle, Task
 
 TOLERATED = 0.02  # the share of problems with two answers that is taken for a data set's own mistakes

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from tersely.core.records import Problem
 from tersely.core.thinking import CLOSE, OPEN
 from tersely.data.rows import Found, stream_replies
 from tersely.data.tables.sources import Source
-from tersely.records import Problem
 from tersely.tasks import Task
 
 # No token is shorter than a byte. Thinking that is counted at this many tokens more cannot be all there.

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from tersely import plugins
+from tersely.core import plugins
+from tersely.core.errors import GraderError, InputError, RuleError, quote
+from tersely.core.records import Problem
 from tersely.core.trajectory import Chat, Turn
 from tersely.data.logs import read_chat
 from tersely.data.logs.messages import read_parts
 from tersely.data.replies import Cells
 from tersely.data.tables.columns import NAMES, Unclear, cell_text, decoded, filled, read_golds, read_options
-from tersely.errors import GraderError, InputError, RuleError, quote
-from tersely.records import Problem
 from tersely.tasks import TASKS, Puzzle, Task, load_task
 
 DEFAULT_TASK = "math"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
+from tersely.core.errors import InputError
 from tersely.core.thinking import OPENERS, prompt_opens_thinking
 from tersely.core.trajectory import Chat, Trajectory, Turn, Usage, read_finish_reason
 from tersely.data.logs import batch, find_logged, read_chat, read_logged
@@ -12,7 +13,6 @@ from tersely.data.logs.base import Logged, Record, counted, logged, objects, thi
 from tersely.data.logs.messages import read_turn
 from tersely.data.tables.columns import MISSING, NAMES, cell_text, field_name, filled, pick, read_count
 from tersely.data.tables.paths import columns_in, fan_out
-from tersely.errors import InputError
 
 COUNTS = {*NAMES["tokens"], *NAMES["reasoning_tokens"], "usage"}
 PER_REPLY = {*COUNTS, *NAMES["reasoning"], *NAMES["finish_reason"]}

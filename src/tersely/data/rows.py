@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tersely.config import unknown
+from tersely.core.config import unknown
+from tersely.core.errors import InputError
+from tersely.core.records import Problem
 from tersely.core.trajectory import Trajectory
 from tersely.data import problems
 from tersely.data.checks import Checks
@@ -12,8 +14,6 @@ from tersely.data.logs import batch, read_chat
 from tersely.data.replies import Cells, split_record, with_reply
 from tersely.data.tables.columns import NAMES, Unclear, cell_text
 from tersely.data.tables.sources import Source, label, read_records, source_files
-from tersely.errors import InputError
-from tersely.records import Problem
 from tersely.tasks import Task
 
 DEFAULT_TASK = problems.DEFAULT_TASK

@@ -13,9 +13,9 @@ from typing import Any, Self
 import tomli_w
 from filelock import FileLock, Timeout
 
+from tersely.core.errors import InputError
+from tersely.core.results import RUN_FORMAT, Preflight, Sample, Summary
 from tersely.data.atomic import PARTIAL, write_text
-from tersely.errors import InputError
-from tersely.records import RUN_FORMAT, Preflight, Sample, Summary
 
 LOCK = ".tersely-lock"
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file browsers leave in any folder

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from tersely.core.errors import InputError
 from tersely.data.problems import DEFAULT_TASK, asking, read_problem
 from tersely.data.replies import Cells, split_record
 from tersely.data.rows import Row
 from tersely.data.tables.columns import cell_text
 from tersely.data.tables.sources import Source, label, read_records
-from tersely.errors import InputError
 from tersely.tasks import Task, load_task
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from tersely.errors import InputError
+from tersely.core.errors import InputError
 
 
 def add_adapters(network: PreTrainedModel, rank: int, seed: int) -> None:

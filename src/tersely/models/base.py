@@ -7,18 +7,18 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from tersely.config import Config
+from tersely.core.config import Config
 from tersely.core.decoding import Decoding
+from tersely.core.errors import CallError, InputError, Stopped
+from tersely.core.progress import note
+from tersely.core.records import Problem, Reply
 from tersely.core.thinking import final_text
 from tersely.core.trajectory import Chat, Turn
-from tersely.errors import CallError, InputError, Stopped
 from tersely.models.sources import CARD_FILE, GENERATION_FILE, adapter_base, read_json, settings_folder
-from tersely.progress import note
-from tersely.records import Problem, Reply
-from tersely.steps.attempts import CHECK
-from tersely.steps.drafts import Drafter
-from tersely.steps.forms import Form, describe
 from tersely.tasks import Puzzle, Task
+from tersely.tasks.attempts import CHECK
+from tersely.tasks.puzzles.drafts import Drafter
+from tersely.tasks.puzzles.forms import Form, describe
 
 MAX_THOUGHTS = 256
 # Of a generation config, each with the value at which it does nothing.

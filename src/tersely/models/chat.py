@@ -11,9 +11,9 @@ from jinja2 import Environment, TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from tersely.core.decoding import PromptSettings
+from tersely.core.errors import InputError
 from tersely.core.thinking import CLOSE, OPEN, prompt_opens_thinking, thinking_end
 from tersely.core.trajectory import Chat
-from tersely.errors import InputError
 from tersely.models.base import as_messages
 
 # Some templates hold today's date. A fixed one keeps prompts, stored calls and resumed runs the same.

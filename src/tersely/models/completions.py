@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
+from tersely.core.errors import CallError
+from tersely.core.records import Reply
+from tersely.core.text import estimate_tokens
 from tersely.core.thinking import final_text, still_thinking
 from tersely.core.trajectory import Usage, read_finish_reason
-from tersely.errors import CallError
 from tersely.models.base import Request
-from tersely.records import Reply
-from tersely.steps.texts import estimate_tokens
 
 
 class _Message(BaseModel):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 import openai
 
-from tersely.errors import CallError, InputError, quote
+from tersely.core.errors import CallError, InputError, quote
 
 RETRIES = 4  # of a call that meets 408, 409, 429, 5xx or a dropped connection, after growing waits
 SILENCE = 1800.0  # seconds that a reply may take

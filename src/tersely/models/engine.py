@@ -8,11 +8,11 @@ from statistics import fmean
 import torch
 from tokenizers.decoders import DecodeStream
 
+from tersely.core.concurrency import compute
+from tersely.core.records import Reply
 from tersely.models.base import Need, Request
 from tersely.models.local import LocalModel
 from tersely.models.sampler import Batch, Response
-from tersely.records import Reply
-from tersely.waiting import compute
 
 SETTLING = 8  # turns of the event loop in which those that were just answered can ask again
 SEAM = 4  # tokens of the lead that tell how the next one is spaced

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tersely.core.concurrency import together
 from tersely.core.decoding import MAX_TOKENS, Decoding
+from tersely.core.errors import CallError
+from tersely.core.records import Problem, Reply
 from tersely.core.trajectory import Chat
-from tersely.errors import CallError
 from tersely.models.base import Backend, Request
-from tersely.records import Problem, Reply
 from tersely.tasks import Task
-from tersely.waiting import together
 
 VARIED = 0.7  # the temperature at which samples differ, where the usual decoding is greedy
 NOTHING = Reply("", "length")

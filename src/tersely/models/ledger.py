@@ -11,12 +11,12 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from tersely.core.decoding import MAX_TOKENS
+from tersely.core.errors import CallError, InputError, Stopped
+from tersely.core.progress import note
+from tersely.core.records import Reply
 from tersely.core.trajectory import Chat
-from tersely.errors import CallError, InputError, Stopped
 from tersely.models.base import Backend, Need, Request
 from tersely.models.completions import estimate_prompt
-from tersely.progress import note
-from tersely.records import Reply
 
 FAILURES_IN_A_ROW = 50  # then the server is taken to be down
 PROMPT_MARGIN = 64  # tokens that a chat template may add

@@ -13,8 +13,10 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from tersely.core.decoding import MAX_TOKENS, NO_LIMIT, Decoding
+from tersely.core.errors import InputError, Overflow, quote
+from tersely.core.records import THOUGHT, Rollout
+from tersely.core.text import runs_away
 from tersely.core.trajectory import Chat, Turn
-from tersely.errors import InputError, Overflow, quote
 from tersely.models.adapters import merge_adapters, with_saved_adapter
 from tersely.models.attention import adopt, cache_shape, disown
 from tersely.models.base import Card, Request
@@ -24,8 +26,6 @@ from tersely.models.sampler import Response, sample
 from tersely.models.sources import CARD_FILE, adapter_base, settings_folder
 from tersely.models.vllm import VllmSampler
 from tersely.models.world import World
-from tersely.records import THOUGHT, Rollout
-from tersely.steps.texts import runs_away
 
 CPU_BATCH_BYTES = 2**31
 CPU_BATCH, GPU_BATCH = 128, 1024  # rows at most

@@ -8,15 +8,15 @@ from typing import Any
 
 import openai
 
+from tersely.core.concurrency import wait_for
+from tersely.core.errors import CallError, InputError, quote
+from tersely.core.progress import note
+from tersely.core.records import Reply
 from tersely.core.thinking import split_thinking
 from tersely.core.trajectory import Turn
-from tersely.errors import CallError, InputError, quote
 from tersely.models.base import Card, Need, Request, as_messages
 from tersely.models.completions import Transcript
 from tersely.models.connection import Connection, Denial, Refusal
-from tersely.progress import note
-from tersely.records import Reply
-from tersely.waiting import wait_for
 
 LIMITS = ("max_tokens", "max_completion_tokens")
 DISPENSABLE = ("temperature", "seed", "stream_options")

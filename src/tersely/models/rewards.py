@@ -10,16 +10,16 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification
 
+from tersely.core.errors import InputError
+from tersely.core.records import Problem, Reply
 from tersely.core.trajectory import Turn
-from tersely.errors import InputError
 from tersely.models.base import Card, as_messages
 from tersely.models.local import LocalModel, best_device, load_pretrained
 from tersely.models.scoring import passes, read
 from tersely.models.sources import HEAD_FILE, adapter_base, read_json, settings_folder
 from tersely.models.value_head import ValueHead
-from tersely.records import Problem, Reply
-from tersely.steps.verdicts import step_ends
 from tersely.tasks import Task
+from tersely.tasks.verdicts import step_ends
 
 
 class Valued(NamedTuple):

@@ -11,8 +11,8 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedTokenizerF
 
 from tersely.core.decoding import MAX_TOKENS
 from tersely.models.base import Shape
-from tersely.steps.forms import KEYWORDS
 from tersely.tasks import Puzzle
+from tersely.tasks.puzzles.forms import KEYWORDS
 
 END, UNKNOWN = "<end>", "<unk>"
 EMBEDDING_SCALE = 0.15

@@ -6,8 +6,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from tersely.core.errors import InputError
 from tersely.data.runs import Run
-from tersely.errors import InputError
 
 CARD_FILE = "tersely.json"
 HEAD_FILE = "head.safetensors"  # a scorer has one

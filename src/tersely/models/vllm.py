@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 from transformers import PreTrainedModel
 
 from tersely.core.decoding import Sampling
-from tersely.errors import InputError
+from tersely.core.errors import InputError
+from tersely.core.worker import Worker
 from tersely.models.adapters import plain_weights
 from tersely.models.sampler import Response
-from tersely.worker import Worker
 
 PYTHON = "TERSELY_VLLM_PYTHON"
 

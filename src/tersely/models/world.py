@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from tersely.progress import console
+from tersely.core.progress import console
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

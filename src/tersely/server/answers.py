@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tersely.core.concurrency import together
 from tersely.core.decoding import Decoding
+from tersely.core.records import Problem
 from tersely.models.base import Backend
 from tersely.models.job import Job, derive_seed
-from tersely.records import Problem
 from tersely.server.asks import Ask
 from tersely.server.fields import Fields
 from tersely.strategies import Strategy
 from tersely.tasks import Puzzle, Task
-from tersely.tasks.puzzle import ARROW
-from tersely.waiting import together
+from tersely.tasks.puzzles.base import ARROW
 
 HEARTBEAT = 10.0  # seconds of silence after which a stream shows that it is alive
 

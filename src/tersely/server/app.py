@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from tersely.config import explain
-from tersely.errors import CallError, InputError
+from tersely.core.config import explain
+from tersely.core.errors import CallError, InputError
 from tersely.models.connection import Denial, Refusal
 from tersely.server.answers import Answer, Service
 from tersely.server.asks import Ask

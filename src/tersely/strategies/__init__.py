@@ -1,7 +1,7 @@
 """Ways to spend a model's tokens on a problem, named by a spec such as `retry:attempts=4`."""
 
-from tersely.config import read_spec, unknown
-from tersely.errors import InputError
+from tersely.core.config import read_spec, unknown
+from tersely.core.errors import InputError
 from tersely.strategies.base import Strategy
 from tersely.strategies.best_first import BestFirst
 from tersely.strategies.breadth_first import Beam, BreadthFirst

@@ -6,12 +6,12 @@ from typing import ClassVar
 
 from pydantic import Field, PrivateAttr
 
-from tersely.config import Config
-from tersely.errors import InputError, Overflow
-from tersely.feedback import Assessment, Feedback, load_feedback
+from tersely.core.config import Config
+from tersely.core.errors import InputError, Overflow
+from tersely.core.records import Reply
 from tersely.models.base import Need
 from tersely.models.job import Job, OutOfBudget
-from tersely.records import Reply
+from tersely.rewards.scorers import Assessment, Feedback, load_feedback
 from tersely.tasks import Task
 
 

@@ -5,10 +5,10 @@ from typing import ClassVar
 from pydantic import Field
 
 from tersely.core.decoding import MAX_TOKENS, NO_LIMIT
+from tersely.core.records import Reply
 from tersely.core.thinking import still_thinking
 from tersely.models.base import Need, Request
 from tersely.models.job import Job
-from tersely.records import Reply
 from tersely.strategies.base import Strategy
 
 

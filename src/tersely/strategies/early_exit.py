@@ -3,11 +3,11 @@
 from pydantic import Field
 
 from tersely.core.decoding import MAX_TOKENS, NO_LIMIT
+from tersely.core.records import Reply
 from tersely.core.thinking import thinking_end
 from tersely.models.job import Job
-from tersely.records import Reply
-from tersely.steps.votes import Poll
 from tersely.strategies.cap import Forcing
+from tersely.tasks.votes import Poll
 
 
 class EarlyExit(Forcing):

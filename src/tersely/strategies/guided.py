@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import Field
 
-from tersely.errors import InputError
+from tersely.core.errors import InputError
+from tersely.core.records import Reply
 from tersely.models.base import Need
 from tersely.models.job import Job
-from tersely.records import Reply
-from tersely.steps.forms import closing, opening
 from tersely.strategies.base import Strategy
 from tersely.strategies.breadth_first import BreadthFirst
 from tersely.tasks import Puzzle, Task
+from tersely.tasks.puzzles.forms import closing, opening
 
 
 class RandomLegal(Strategy):

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from tersely.core.records import Reply
+from tersely.core.text import REPEATS, ends_in_loop
 from tersely.models.job import Job
-from tersely.records import Reply
-from tersely.steps.texts import REPEATS, ends_in_loop
 from tersely.strategies.cap import Forcing
 
 LOOKS_EVERY = 8  # tokens

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from tersely.core.records import Reply
 from tersely.core.thinking import text_after_thinking
 from tersely.models.job import Job
-from tersely.records import Reply
 from tersely.strategies.base import Strategy
 from tersely.tasks import Puzzle
 from tersely.tasks.programs import REQUEST, find_program, run_program

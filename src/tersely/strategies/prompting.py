@@ -6,14 +6,14 @@ from functools import lru_cache
 
 from pydantic import Field
 
-from tersely.errors import InputError
+from tersely.core.errors import InputError
+from tersely.core.records import Problem, Reply
 from tersely.models.base import Need
 from tersely.models.job import Job
-from tersely.records import Problem, Reply
-from tersely.steps.forms import Form, write
-from tersely.steps.styles import Style
 from tersely.strategies.base import Strategy
 from tersely.tasks import Puzzle, Task, draw_problems
+from tersely.tasks.puzzles.forms import Form, write
+from tersely.tasks.puzzles.styles import Style
 
 SHOTS = 10  # as in the paper
 

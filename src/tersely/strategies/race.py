@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from tersely.core.records import Reply
 from tersely.models.job import Job
-from tersely.records import Reply
 from tersely.strategies.base import Varying
 
 

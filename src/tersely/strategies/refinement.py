@@ -4,13 +4,13 @@ from abc import abstractmethod
 
 from pydantic import Field
 
+from tersely.core.records import Reply
 from tersely.core.thinking import final_text
-from tersely.feedback.base import UNSURE, Assessment
 from tersely.models.base import Request
 from tersely.models.job import Job
-from tersely.records import Reply
-from tersely.steps.attempts import correction
+from tersely.rewards.scorers.base import UNSURE, Assessment
 from tersely.strategies.base import Scoring, Strategy
+from tersely.tasks.attempts import correction
 
 REFLECT = "In two sentences, say what went wrong and what to do differently. Do not solve it yet."
 

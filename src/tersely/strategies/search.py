@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from tersely.core.decoding import MAX_TOKENS
+from tersely.core.records import Reply
 from tersely.core.thinking import OPEN
-from tersely.feedback.base import UNSURE
 from tersely.models.job import Job
-from tersely.records import Reply
-from tersely.steps.forms import LINES, parse
+from tersely.rewards.scorers.base import UNSURE
 from tersely.strategies.base import Scoring, Varying
 from tersely.tasks import Puzzle
+from tersely.tasks.puzzles.forms import LINES, parse
 
 
 @dataclass(eq=False)

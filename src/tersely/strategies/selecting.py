@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from tersely.feedback.base import UNSURE
+from tersely.core.records import Reply
 from tersely.models.job import Job
-from tersely.records import Reply
+from tersely.rewards.scorers.base import UNSURE
 from tersely.strategies.base import Scoring, Varying
 
 

@@ -4,10 +4,10 @@ import math
 
 from pydantic import Field
 
+from tersely.core.records import Reply
 from tersely.models.job import Job
-from tersely.records import Reply
-from tersely.steps.votes import Poll
 from tersely.strategies.base import Scoring, Varying
+from tersely.tasks.votes import Poll
 
 
 class SelfConsistency(Varying):

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
+from tersely.core.records import Reply
 from tersely.core.thinking import thinking_end
 from tersely.models.job import Job
-from tersely.records import Reply
 from tersely.strategies.cap import Forcing
 
 

@@ -3,19 +3,19 @@
 from functools import lru_cache
 from typing import Any
 
-from tersely import plugins
-from tersely.config import read_spec, unknown
-from tersely.errors import InputError
+from tersely.core import plugins
+from tersely.core.config import read_spec, unknown
+from tersely.core.errors import InputError
 from tersely.tasks.base import Split, Task
-from tersely.tasks.blocksworld import Blocksworld
-from tersely.tasks.game_of_x import GameOfX
 from tersely.tasks.gym import Gym
 from tersely.tasks.maths import Math
-from tersely.tasks.n_puzzle import NPuzzle
-from tersely.tasks.puzzle import Move, Puzzle
+from tersely.tasks.puzzles.base import Move, Puzzle
+from tersely.tasks.puzzles.blocksworld import Blocksworld
+from tersely.tasks.puzzles.game_of_x import GameOfX
+from tersely.tasks.puzzles.n_puzzle import NPuzzle
+from tersely.tasks.puzzles.word_ladder import WordLadder
 from tersely.tasks.question import Choice, Exact, Question
 from tersely.tasks.splits import draw_problems
-from tersely.tasks.word_ladder import WordLadder
 
 __all__ = ["Move", "Puzzle", "Question", "Split", "Task", "build_task", "draw_problems", "load_task"]
 

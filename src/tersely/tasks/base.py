@@ -6,8 +6,8 @@ from abc import abstractmethod
 from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote as escape
 
-from tersely.config import Config
-from tersely.records import Problem
+from tersely.core.config import Config
+from tersely.core.records import Problem
 
 Split = Literal["train", "validation", "test"]
 

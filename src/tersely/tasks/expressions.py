@@ -4,7 +4,7 @@ import operator
 import re
 from fractions import Fraction
 
-from tersely.errors import RuleError, quote
+from tersely.core.errors import RuleError, quote
 
 MAX_CHARACTERS = 2_000
 OPERATORS = str.maketrans({"×": "*", "x": "*", "X": "*", "·": "*", "÷": "/", "−": "-", "–": "-"})

@@ -11,17 +11,17 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
-from tersely.config import unknown
-from tersely.errors import GraderError, InputError, RuleError
-from tersely.records import Problem
+from tersely.core.config import unknown
+from tersely.core.errors import GraderError, InputError, RuleError
+from tersely.core.records import Problem
 from tersely.tasks.answers.claims import hedged_answer
 from tersely.tasks.answers.compare import same_answer
 from tersely.tasks.answers.marks import TAG
 from tersely.tasks.base import write_spec
-from tersely.tasks.game_of_x import GameOfX
-from tersely.tasks.puzzle import Puzzle
+from tersely.tasks.puzzles.base import Puzzle
+from tersely.tasks.puzzles.game_of_x import GameOfX
+from tersely.tasks.puzzles.word_ladder import WordLadder
 from tersely.tasks.question import Question
-from tersely.tasks.word_ladder import WordLadder
 
 ENTRIES, FEW_ENTRIES = 10**6, 10**4
 FEW = ("acre", "gsm_symbolic", "list_functions", "word_ladder")  # made ahead, or limited in size

@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
-from tersely.errors import GraderError, RuleError
-from tersely.records import Problem
+from tersely.core.errors import GraderError, RuleError
+from tersely.core.records import Problem
 from tersely.tasks.answers import marked_answers
 from tersely.tasks.answers.claims import LONGEST, Claim, find_claim, last_sentence
 from tersely.tasks.answers.compare import gold_kind, same_answer

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from tersely.errors import InputError, RuleError, quote
-from tersely.records import Problem
+from tersely.core.errors import InputError, RuleError, quote
+from tersely.core.records import Problem
 from tersely.tasks.answers.claims import find_claim
 from tersely.tasks.answers.compare import LETTERED, named_letter, plain, read_options, same_text
 from tersely.tasks.base import Task

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Callable
 
-from tersely.errors import InputError
-from tersely.records import Problem
+from tersely.core.errors import InputError
+from tersely.core.records import Problem
 from tersely.tasks.base import Split, Task
 
 # This many draws in a row with nothing new means that the setting is all but used up.

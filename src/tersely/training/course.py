@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tersely.core.decoding import NO_LIMIT, Decoding
+from tersely.core.errors import InputError
+from tersely.core.progress import note
+from tersely.core.records import Problem
 from tersely.core.trajectory import Chat
 from tersely.data.rows import Row
-from tersely.errors import InputError
 from tersely.models.local import LocalModel
-from tersely.progress import note
-from tersely.records import Problem
-from tersely.steps.forms import Action, Written, write
-from tersely.steps.styles import Style, follow
 from tersely.tasks import Puzzle, Task
+from tersely.tasks.puzzles.forms import Action, Written, write
+from tersely.tasks.puzzles.styles import Style, follow
 from tersely.training.recipe import SamplingStage
 
 

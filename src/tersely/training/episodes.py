@@ -5,18 +5,18 @@ import random
 from collections.abc import Sequence
 from statistics import fmean
 
-from tersely.errors import Overflow
-from tersely.feedback import Assessment, Feedback
+from tersely.core.concurrency import together, wait_for
+from tersely.core.errors import Overflow
+from tersely.core.records import UNJUDGED, Problem, Reply, Rollout
 from tersely.models.engine import Engine
 from tersely.models.job import Job, derive_seed
 from tersely.models.local import LocalModel
-from tersely.records import UNJUDGED, Problem, Reply, Rollout
-from tersely.steps.verdicts import judge
+from tersely.rewards.scorers import Assessment, Feedback
 from tersely.tasks import Puzzle
+from tersely.tasks.verdicts import judge
 from tersely.training.course import Course
 from tersely.training.recipe import SamplingStage
 from tersely.training.values import Episode
-from tersely.waiting import together, wait_for
 
 Group = list[Episode]  # one problem's responses
 

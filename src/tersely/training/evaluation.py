@@ -4,23 +4,24 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
-from tersely.analysis.metrics import compare, summarise
-from tersely.analysis.outcomes import BASE
+from tersely.core.concurrency import wait_for
 from tersely.core.decoding import Decoding
+from tersely.core.progress import note
+from tersely.core.results import Result, Sample, Summary
 from tersely.data.rows import Row
 from tersely.data.runs import Run
+from tersely.evaluation import runner as running
+from tersely.evaluation.metrics import compare, summarise
+from tersely.evaluation.outcomes import BASE
 from tersely.models.base import Backend, Card
 from tersely.models.engine import Engine
 from tersely.models.ledger import Ledger
 from tersely.models.local import LocalModel
-from tersely.progress import note
-from tersely.records import Result, Sample, Summary
-from tersely.strategies import BestOfN, Cap, Concise, SelfConsistency, Strategy, load_strategy, running
+from tersely.strategies import BestOfN, Cap, Concise, SelfConsistency, Strategy, load_strategy
 from tersely.tasks import Split, Task
 from tersely.training.problems import Splits
 from tersely.training.recipe import Recipe, ScorerStage
 from tersely.training.selection import Check
-from tersely.waiting import wait_for
 
 NEARLY_GREEDY = (
     0.3  # the temperature of a greedy model's further rounds, which would otherwise repeat the first

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from tersely.core.records import UNJUDGED
 from tersely.core.thinking import CLOSE, OPEN, prompt_opens_thinking, with_think_tags
-from tersely.records import UNJUDGED
-from tersely.steps.replay import PIECE
-from tersely.steps.verdicts import judge
 from tersely.tasks import Puzzle, load_task
+from tersely.tasks.puzzles.replay import PIECE
+from tersely.tasks.verdicts import judge
 from tersely.training.values import FAILURE, Reward
 
 STRAY = 0.05  # closing tags that were never opened are slips while they are in a smaller share of responses

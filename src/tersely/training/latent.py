@@ -5,10 +5,10 @@ import random
 import re
 from collections.abc import Iterator
 
+from tersely.core.records import Problem
 from tersely.core.thinking import thinking_end
 from tersely.models.latent import thoughts_of
-from tersely.records import Problem
-from tersely.steps.forms import LINES
+from tersely.tasks.puzzles.forms import LINES
 from tersely.training.course import Course, Example, require_enough
 from tersely.training.loop import Learner
 from tersely.training.recipe import LatentStage

@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tersely.analysis.outcomes import BASE
 from tersely.data.runs import Run
+from tersely.evaluation.outcomes import BASE
 from tersely.models.base import Card
 from tersely.models.local import LocalModel
 from tersely.models.scratch import scratch_network, scratch_tokenizer

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
+from tersely.core.errors import InputError, Stopped
+from tersely.core.progress import note, progress
+from tersely.core.results import RUN_FORMAT, Metrics
 from tersely.data.atomic import atomic
 from tersely.data.runs import Run
-from tersely.errors import InputError, Stopped
 from tersely.models.local import LocalModel
-from tersely.progress import note, progress
-from tersely.records import RUN_FORMAT, Metrics
 from tersely.training.optimizer import Updater
 from tersely.training.recipe import Stage
 from tersely.training.selection import Check, choose, due, trades_accuracy

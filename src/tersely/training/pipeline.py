@@ -3,21 +3,21 @@
 import random
 import time
 
-from tersely.analysis.outcomes import BASE, judge_training
+from tersely.core.errors import InputError
+from tersely.core.progress import note
+from tersely.core.results import Preflight, StageCost, Summary
 from tersely.data.atomic import atomic
 from tersely.data.rows import Row
 from tersely.data.runs import Run
-from tersely.errors import InputError
-from tersely.feedback import load_feedback
+from tersely.evaluation.outcomes import BASE, judge_training
+from tersely.evaluation.runner import show_example
 from tersely.models.adapters import add_adapters
 from tersely.models.engine import Engine
 from tersely.models.local import LocalModel
 from tersely.models.sources import SEEN_FILE
 from tersely.models.vllm import VllmSampler, vllm_python
 from tersely.models.world import World
-from tersely.progress import note
-from tersely.records import Preflight, StageCost, Summary
-from tersely.strategies.running import show_example
+from tersely.rewards.scorers import load_feedback
 from tersely.tasks import Task
 from tersely.training.course import Course, require_enough
 from tersely.training.dpo import DpoLearner

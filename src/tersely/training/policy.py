@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from tersely.core.decoding import PLAIN
+from tersely.core.records import Rollout, Trace
 from tersely.models.scoring import Reading
 from tersely.models.value_head import ValueHead
-from tersely.records import Rollout, Trace
 from tersely.training.algorithms import ALGORITHMS, generalised_advantages, to_go, whiten
 from tersely.training.course import Course
 from tersely.training.episodes import Group

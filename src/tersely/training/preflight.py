@@ -10,13 +10,14 @@ import psutil
 import torch
 
 from tersely.core.decoding import MAX_TOKENS, PLAIN
-from tersely.errors import InputError
+from tersely.core.errors import InputError
+from tersely.core.progress import note, progress
+from tersely.core.records import Problem, Rollout
+from tersely.core.results import Preflight
 from tersely.models.local import CPU_BATCH_BYTES, LocalModel
 from tersely.models.scoring import PASS_FLOATS
-from tersely.progress import note, progress
-from tersely.records import Preflight, Problem, Rollout
-from tersely.steps.verdicts import judge
 from tersely.tasks import Task
+from tersely.tasks.verdicts import judge
 from tersely.training.gradients import read_all
 from tersely.training.problems import Splits
 from tersely.training.recipe import Recipe, RlStage, SamplingStage, StarStage, TwoAttemptStage

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from tersely.core.errors import InputError
+from tersely.core.progress import note, progress
+from tersely.core.records import Problem
 from tersely.data.rows import Row, read_rows
 from tersely.data.tables.sources import Source, label
-from tersely.errors import InputError
-from tersely.progress import note, progress
-from tersely.records import Problem
-from tersely.steps.verdicts import judge
 from tersely.tasks import Puzzle, Split, Task, draw_problems
+from tersely.tasks.verdicts import judge
 from tersely.training.recipe import DpoStage, ImitatingStage, Problems, Recipe
 
 Item = TypeVar("Item")

@@ -5,13 +5,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from tersely.analysis.outcomes import BASE
-from tersely.config import Config
+from tersely.core.config import Config
 from tersely.core.decoding import MAX_TOKENS, PromptSettings
+from tersely.evaluation.outcomes import BASE
 from tersely.models.base import MAX_THOUGHTS, Shape
-from tersely.steps.attempts import FAILED, PASSED
-from tersely.steps.forms import Form
-from tersely.steps.styles import Style
+from tersely.tasks.attempts import FAILED, PASSED
+from tersely.tasks.puzzles.forms import Form
+from tersely.tasks.puzzles.styles import Style
 from tersely.training.algorithms import AlgorithmName
 from tersely.training.trackers import Tracker
 from tersely.training.values import Reward

@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+from tersely.core.records import UNJUDGED, Trace
 from tersely.core.trajectory import Chat
 from tersely.models.base import Request
-from tersely.records import UNJUDGED, Trace
-from tersely.steps.attempts import FAILED, PASSED, correction
 from tersely.tasks import Puzzle
+from tersely.tasks.attempts import FAILED, PASSED, correction
 from tersely.training.course import Course
 from tersely.training.episodes import Group, describe, grade_groups, ranked, sample_groups
 from tersely.training.loop import Learner, in_steps

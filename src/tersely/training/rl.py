@@ -5,9 +5,9 @@ import random
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from tersely.feedback import Feedback
-from tersely.steps.coaching import coach
-from tersely.steps.styles import Style
+from tersely.rewards.scorers import Feedback
+from tersely.tasks.puzzles.coaching import coach
+from tersely.tasks.puzzles.styles import Style
 from tersely.training.algorithms import has_signal
 from tersely.training.course import Course, Example
 from tersely.training.episodes import Group, assess_groups, describe, sample_groups

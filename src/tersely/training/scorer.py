@@ -9,13 +9,13 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from tersely.feedback import MonteCarlo
+from tersely.core.records import UNJUDGED
 from tersely.models.local import LocalModel
 from tersely.models.rewards import Marked, mark
 from tersely.models.scoring import Reading
 from tersely.models.sources import HEAD_FILE
 from tersely.models.value_head import ValueHead
-from tersely.records import UNJUDGED
+from tersely.rewards.scorers import MonteCarlo
 from tersely.training.course import Course
 from tersely.training.episodes import Group, as_draft, assess_groups, describe, sample_groups
 from tersely.training.gradients import backward

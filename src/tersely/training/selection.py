@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tersely.analysis.metrics import gain_interval
+from tersely.evaluation.metrics import gain_interval
 
 GAP = 0.05  # of accuracy, between a harmless state and a harmful one
 SLACK = 0.005  # the line between the two, past the tolerance; it is low, since several checks get a try

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tersely.core.progress import progress
 from tersely.models.local import LocalModel
 from tersely.models.scoring import Reading
-from tersely.progress import progress
 from tersely.training.course import Course, Example, require_enough
 from tersely.training.gradients import backward
 from tersely.training.loop import Learner

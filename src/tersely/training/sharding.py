@@ -10,7 +10,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import GradientCheckpointingLayer
 
-from tersely.errors import InputError
+from tersely.core.errors import InputError
 from tersely.models.local import LocalModel
 
 

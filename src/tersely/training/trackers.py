@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any, Literal
 
+from tersely.core.errors import InputError
 from tersely.data.runs import Run
-from tersely.errors import InputError
 
 Tracker = Literal["tensorboard", "wandb"]
 Log = Callable[[dict[str, Any]], None]  # takes a row of metrics.jsonl

@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tersely import plugins
-from tersely.config import Config
+from tersely.core import plugins
+from tersely.core.config import Config
+from tersely.core.errors import InputError
+from tersely.core.records import UNJUDGED, Problem, Rollout, Verdict
 from tersely.core.thinking import final_text
-from tersely.errors import InputError
-from tersely.feedback import Assessment
-from tersely.records import UNJUDGED, Problem, Rollout, Verdict
+from tersely.rewards.scorers import Assessment
 from tersely.tasks import Puzzle, Task
 from tersely.tasks.answers import marked_answers
 from tersely.training.lengths import LENGTH_REWARDS, LengthReward, Outcome

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tersely.core.errors import InputError
 from tersely.core.trajectory import Chat
 from tersely.data.logs import (
     anthropic,
@@ -28,7 +29,6 @@ from tersely.data.logs import (
 )
 from tersely.data.logs.base import Logged
 from tersely.data.tables.columns import decoded
-from tersely.errors import InputError
 
 READERS = {
     "inspect": inspect_ai,

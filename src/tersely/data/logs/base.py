@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tersely.core.errors import InputError, quote
 from tersely.core.trajectory import Chat, Part, Role, Trajectory, Turn, Usage, read_finish_reason
 from tersely.data.tables.columns import cell_text
-from tersely.errors import InputError, quote
 
 Record = dict[str, Any]
 

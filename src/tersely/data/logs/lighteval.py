@@ -2,9 +2,9 @@
 
 from itertools import zip_longest
 
+from tersely.core.errors import InputError
 from tersely.core.thinking import prompt_opens_thinking
 from tersely.data.logs.base import Logged, Record, counted, logged, text, thinking, turn
-from tersely.errors import InputError
 
 
 def matches(record: Record) -> bool:

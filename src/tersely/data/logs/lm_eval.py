@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from tersely.core.errors import InputError
 from tersely.core.thinking import prompt_opens_thinking
 from tersely.data.logs.base import Logged, Record, logged, text, turn
 from tersely.data.tables.columns import decoded, field_name, pick
-from tersely.errors import InputError
 
 
 def matches(record: Record) -> bool:

@@ -1,8 +1,8 @@
 """A reply from Ollama's `/api/generate` or `/api/chat`."""
 
+from tersely.core.errors import InputError
 from tersely.data.logs.base import Logged, Record, counted, logged
 from tersely.data.logs.messages import read_turn
-from tersely.errors import InputError
 
 
 def matches(record: Record) -> bool:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any
 
-from tersely.errors import InputError, quote
+from tersely.core.errors import InputError, quote
 
 _NAMES = {
     "problem": "problem question puzzle puzzles prompt input query instruction",

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from tersely.core.errors import InputError
+from tersely.core.progress import note
 from tersely.data.tables.columns import GOLDS, NAMES, cell_text, field_name, is_unicode
 from tersely.data.tables.paths import columns_in
-from tersely.errors import InputError
-from tersely.progress import note
 
 Records = Iterator[tuple[str, Any]]  # each with its place in the file
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from tersely.config import Config, assignments
-from tersely.errors import InputError
+from tersely.core.config import Config, assignments
+from tersely.core.errors import InputError
 
 PREFIX = "hf:"
 

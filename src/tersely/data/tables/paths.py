@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tersely.core.errors import InputError
 from tersely.data.tables.columns import cell_text, field_name
-from tersely.errors import InputError
 
 Steps = tuple[str, ...]
 

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tersely.core.errors import InputError
 from tersely.data.tables import hub
 from tersely.data.tables.formats import BOMS, FORMATS, Reading, Records, format_of, read_file
-from tersely.errors import InputError
 
 # The iterable is a list of dicts, a pandas or Polars DataFrame, or a Dataset.
 Source = str | os.PathLike[str] | Iterable[Any]

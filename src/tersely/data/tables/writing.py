@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tersely.core.errors import InputError
 from tersely.data.atomic import atomic
-from tersely.errors import InputError
 
 WRITABLE = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 

@@ -11,13 +11,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from tersely.errors import GraderError, RuleError
+from tersely.core.errors import GraderError, RuleError
+from tersely.core.worker import Worker, WorkerDied
 from tersely.tasks.answers import hedges
 from tersely.tasks.answers.claims import LONGEST
 from tersely.tasks.answers.numbers import normalise, read_quantity, read_unit, same_quantity, same_unit
 from tersely.tasks.answers.values import PROSE, stated_value
 from tersely.tasks.expressions import evaluate, postfix
-from tersely.worker import Worker, WorkerDied
 
 Kind = Literal["maths", "letter", "date", "time", "words"]
 

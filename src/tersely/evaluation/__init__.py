@@ -1,0 +1,1 @@
+"""Run strategies on problems, and turn the verdicts into figures."""

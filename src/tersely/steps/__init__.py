@@ -1,1 +1,0 @@
-"""Write, parse and replay traces."""

@@ -1,0 +1,1 @@
+"""Planning tasks: their rules, their solvers, and traces of search."""
