@@ -8,6 +8,9 @@ import pytest
 from mocks import Mock
 
 import tersely
+from tersely.core.trajectory import Trajectory, read_finish_reason
+
+pytest_plugins = ["twins"]
 
 # Three small numbers and a 30k-parameter model: every stage of the quickstart, in seconds.
 TINY = """
@@ -68,6 +71,10 @@ def tiny_run(tiny_recipe, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "tiny"
     tersely.train(tiny_recipe, out=out)
     return out
+
+
+def judge(task, problem, response, finish_reason="stop"):
+    return task.judge(problem, Trajectory.of(response, read_finish_reason(finish_reason)))
 
 
 def sums(count):

@@ -2,7 +2,6 @@ import json
 import re
 import runpy
 from pathlib import Path
-from typing import get_args
 
 import jsonschema
 import pytest
@@ -11,7 +10,8 @@ import tersely
 from tersely.data.runs import RECORDED, Run
 from tersely.strategies import STRATEGIES
 from tersely.tasks import TASKS
-from tersely.training.recipe import AnyStage, Recipe
+from tersely.training.methods import STAGES
+from tersely.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,6 +27,7 @@ def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened, tm
         "audit": [json.loads((tmp_path / "audit.json").read_text())],
         "summary": [json.loads((tiny_run / "summary.json").read_text())],
         "sample": map(json.loads, (tiny_run / "samples/aot-o3.jsonl").read_text().splitlines()),
+        "rollout": map(json.loads, (tiny_run / "rollouts/aot-o3.jsonl").read_text().splitlines()),
         "metrics": Run(tiny_run).metrics(),
         "recipe": [{key: config[key] for key in config.keys() - {*RECORDED}}],
         "preflight": [json.loads((shortened / "preflight.json").read_text())],
@@ -41,14 +42,15 @@ def test_the_schemas_are_current_and_describe_a_real_run(tiny_run, shortened, tm
 @pytest.mark.parametrize(
     ("page", "configs"),
     [
-        ("recipes", [Recipe, *get_args(get_args(AnyStage)[0])]),
+        ("recipes", [Recipe, *STAGES.values()]),
         ("strategies", STRATEGIES.values()),
         ("tasks", [kind for kind, _ in TASKS.values()]),
     ],
 )
 def test_every_setting_is_documented(page, configs):
     text = (ROOT / f"docs/{page}.md").read_text()
-    assert [key for config in configs for key in config.model_fields if f"`{key}`" not in text] == []
+    keys = [config.flat_keys() if config in STAGES.values() else config.model_fields for config in configs]
+    assert [key for own in keys for key in own if f"`{key}`" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -17,9 +17,9 @@ from typer.main import get_command
 
 from tersely.api.recipe_files import load_recipe
 from tersely.cli.commands import app
-from tersely.models.base import Shape
+from tersely.data.splits import SplitSizes
+from tersely.models.scratch import Shape
 from tersely.training import preflight
-from tersely.training.recipe import Problems
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,11 +34,12 @@ def shrunk(*args):
     """The recipe, checked as it was written and then cut to one small update a stage."""
     plan, task = load_recipe(*args)
     stages = {
-        name: stage.model_copy(update={k: v for k, v in SMALL.items() if getattr(stage, k, None)})
+        name: type(stage).model_validate(own | {k: v for k, v in SMALL.items() if own.get(k)})
         for name, stage in plan.stages.items()
+        for own in [stage.model_dump()]
     }
     sizes = {
-        "problems": Problems(train=8, validation=1, test=2),
+        "problems": SplitSizes(train=8, validation=1, test=2),
         "scratch": Shape(width=16, layers=1, heads=2),
     }
     # The stand-in for a Hub model spells a trace letter by letter.
@@ -51,9 +52,9 @@ def tersely(*args):
 
 
 def shrink(patch):
-    patch.setattr(import_module("tersely.api.train"), "load_recipe", shrunk)
+    patch.setattr(import_module("tersely.api.training_run"), "load_recipe", shrunk)
     patch.setattr(import_module("tersely.api.eval"), "DEFAULT_PROBLEMS", 2)
-    patch.setattr(import_module("tersely.api.export"), "DRAWN", Problems(train=8, validation=1, test=2))
+    patch.setattr(import_module("tersely.api.export"), "DRAWN", SplitSizes(train=8, validation=1, test=2))
     patch.setattr(preflight, "SOLVED_AT_LEAST", 0)
     patch.setattr(preflight, "PROBLEMS", 1)
 

@@ -4,7 +4,7 @@ import random
 from contextlib import suppress
 
 import pytest
-from conftest import write_rows
+from conftest import judge, write_rows
 
 import tersely
 from tersely import InputError
@@ -13,7 +13,6 @@ from tersely.tasks import draw_problems, load_task
 from tersely.tasks.puzzles.drafts import Drafter
 from tersely.tasks.puzzles.forms import write
 from tersely.tasks.puzzles.styles import Style
-from tersely.tasks.verdicts import claimed_answer, judge
 
 JUNK = [
     *"()[]{}|:=.,*-%$\\\"'\n\t\0 ²٣½İß\ud800",
@@ -61,7 +60,7 @@ def test_damaged_problems_traces_and_answers(spec):
             verdict = judge(task, problem, text)
             if verdict.status == "correct":
                 task.check(problem, verdict.extracted)
-            assert isinstance(claimed_answer(task, problem, text) + Drafter(task, problem, form)(text), str)
+            assert isinstance(task.claimed_answer(problem, text) + Drafter(task, problem, form)(text), str)
             with suppress(InputError):
                 read = task.read_problem(damage(rng.choice([task.write_problem(problem), PDDL]), rng))
                 assert task.read_problem(task.write_problem(read)) == read

@@ -4,7 +4,7 @@ import tersely
 from tersely.api.recipe_files import BUILT_IN, load_recipe
 from tersely.data.runs import Run
 from tersely.tasks import draw_problems
-from tersely.training.problems import gather_material
+from tersely.training.datasets import load_datasets
 
 
 def test_eval_solve_and_grade_agree_with_training(tiny_run):
@@ -82,7 +82,7 @@ def test_built_in_recipes_are_valid(name):
     recipe, task = load_recipe(name, given if name in own else {})
     assert own.get(name, "aot-o3") in recipe.stages
     if name.startswith("paper"):
-        assert recipe.stages["aot-o3"].kl == 0.1 and (task.name in name or task.name == "game-of-x")
+        assert recipe.stages["aot-o3"].loss.kl == 0.1 and (task.name in name or task.name == "game-of-x")
         assert len(draw_problems(task, "test", 2)) == 2
 
 
@@ -103,8 +103,8 @@ def test_an_answer_that_needs_a_forbidden_fraction_is_wrong(tmp_path):
 
 def test_excluded_problems_are_not_trained_on(tiny_recipe, tmp_path):
     recipe, task = load_recipe(str(tiny_recipe), {})
-    before = gather_material(recipe, task, {}).splits
+    before = load_datasets(recipe, task, {}).splits
     barred = [" ".join(map(str, p.start[::-1])) + f" -> {p.goal[0]}" for p in before["train"][:50]]
     (path := tmp_path / "barred.csv").write_text("\n".join(["problem", *barred]))
-    after = gather_material(*load_recipe(str(tiny_recipe), {"exclude": str(path)}), {}).splits
+    after = load_datasets(*load_recipe(str(tiny_recipe), {"exclude": str(path)}), {}).splits
     assert after == before | {"train": before["train"][50:]}

@@ -7,7 +7,7 @@ import pytest
 import tersely
 from tersely.data.runs import Run
 
-PROSE = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/prose.py"))
+PROSE = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/graders/prose.py"))
 THOUGHT, FINAL = "6 * 7 = 42, so the answer is 42.\n\nWait, let me check. Yes.", "It is 42."
 ASKED = [{"role": "user", "content": "6 * 7?"}]
 USAGE = {"completion_tokens": 30, "completion_tokens_details": {"reasoning_tokens": 0}}

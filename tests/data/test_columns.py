@@ -128,20 +128,28 @@ def test_a_template_only_substitutes_text():
     ],
 )
 def test_counts_of_tokens(cell, count):
-    assert one({"problem": "?", "response": "!", "tokens": cell}).tokens == count
+    assert one({"problem": "?", "response": "!", "tokens": cell}).trajectory.usage.completion_tokens == count
 
 
 def test_counts_that_are_no_replys_own():
     with pytest.raises(InputError, match="no count of tokens"):
         one({"problem": "?", "response": "!", "tokens": "1.5k"})
     record = {"problem": "?", "responses": ["a", "b"]}
-    assert [row.tokens for row in read_rows([record | {"tokens": 9}, record | {"tokens": [4, 5]}], None)] == [
+    assert [
+        row.trajectory.usage.completion_tokens
+        for row in read_rows([record | {"tokens": 9}, record | {"tokens": [4, 5]}], None)
+    ] == [
         None,
         None,
         4,
         5,
     ]
-    assert one({"problem": "?", "response": "!", "usage": {"completion_tokens": 70}}).tokens == 70
+    assert (
+        one(
+            {"problem": "?", "response": "!", "usage": {"completion_tokens": 70}}
+        ).trajectory.usage.completion_tokens
+        == 70
+    )
 
 
 @pytest.mark.parametrize(

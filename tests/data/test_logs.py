@@ -163,7 +163,13 @@ UNCOUNTED = {
 
 def seen(source):
     (row,) = read_rows(source, None, needs=["response", "answer"])
-    return row.problem.start, row.answer, row.response, row.finish_reason, row.tokens
+    return (
+        row.problem.start,
+        row.answer,
+        row.response,
+        row.trajectory.finish_reason,
+        row.trajectory.usage.completion_tokens,
+    )
 
 
 @pytest.mark.parametrize("name", CUT_OFF_AND_COUNTED)

@@ -90,7 +90,7 @@ def test_numbers_as_spreadsheets_and_data_frames_write_them(tmp_path):
         [{"problem": "?", "answer": g, "response": "1234.5", "tokens": 3.0} for g in golds],
     )
     assert tersely.grade(path).counts == {"correct": 4}
-    assert {row.tokens for row in read_rows(path, None)} == {3}
+    assert {row.trajectory.usage.completion_tokens for row in read_rows(path, None)} == {3}
     for unclear in ("1.234,5", "1 234,5"):
         path.write_text(f"problem;answer\nHow much?;{unclear}\n")
         with pytest.raises(InputError, match="decimal comma"):

@@ -24,7 +24,10 @@ READ = [(RECORDS[0]["problem"], "6", "6", 1200), ("Half of 5?", "2.5", "3", None
 
 
 def read(source):
-    return [(row.problem.start, row.answer, row.response, row.tokens) for row in read_rows(source, None)]
+    return [
+        (row.problem.start, row.answer, row.response, row.trajectory.usage.completion_tokens)
+        for row in read_rows(source, None)
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

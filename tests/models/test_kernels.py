@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 from transformers.activations import ACT2FN
+from twins import ask, generate
 
-from tersely.core.decoding import Decoding
-from tersely.models import choosing
-from tersely.models.base import Request
-from tersely.models.cpu import blueprint, rows
-from tersely.models.cpu.parts import Activation, Matrix
+from tersely.inference.local import LocalSampler
+from tersely.models.cpu import model as cpu_model
+from tersely.models.cpu import rows
+from tersely.models.cpu.layers import Activation, Matrix
 from tersely.models.local import LocalModel
-from tersely.models.scoring import read
+from tersely.models.logits import sample_tokens
+from tersely.models.logprobs import compute_logprobs
 
 
 @pytest.mark.parametrize("way", ["kernels", "threads"])
@@ -30,12 +31,12 @@ def test_products_fill_their_own_columns_and_no_others(outputs, inputs, way, pat
         assert (y == 7).all()
 
 
-@pytest.mark.parametrize("name", blueprint.GATES)
+@pytest.mark.parametrize("name", cpu_model.GATES)
 def test_activations_and_their_slopes_are_as_exact_as_float32(name):
     x = torch.cat([torch.linspace(-12, 12, 1596), torch.tensor([-1e4, -90, 90, 1e4])])[None]
     exact = x.double().requires_grad_()
     (value := ACT2FN[name](exact)).sum().backward()
-    part = Activation(blueprint._gate_terms(name), gated=False)
+    part = Activation(cpu_model._gate_terms(name), gated=False)
     np.testing.assert_allclose(part.forward(x.numpy(), None), value.detach(), atol=5e-7, rtol=5e-7)
     np.testing.assert_allclose(part.backward(x.numpy(), np.ones_like(x), None), exact.grad, atol=3e-6)
 
@@ -45,7 +46,7 @@ def test_both_ways_of_choosing_pick_the_same_tokens(temperature):
     torch.manual_seed(0)
     logits = (3 * torch.randn(200, 2048)).masked_fill(torch.rand(200, 2048) < 0.5, -torch.inf)
     draws = [*(1 - torch.rand(198)).tolist(), 1e-16, 1.0]
-    expected, expected_logps = choosing.choose(logits, temperature, draws)
+    expected, expected_logps = sample_tokens(logits, temperature, draws)
     tokens, logps = np.empty(200, np.int64), np.empty(200)
     rows.choose(0, logits.numpy().copy(), temperature, np.array(draws), tokens, logps)
     assert tokens[:-1].tolist() == expected[:-1] and np.isfinite(logps).all()
@@ -54,12 +55,13 @@ def test_both_ways_of_choosing_pick_the_same_tokens(temperature):
 
 def test_a_real_model_agrees_with_plain_transformers():
     model = LocalModel.load("HuggingFaceTB/SmolLM2-135M-Instruct")
-    rollouts = model.generate(
-        [Request("Name a colour.", seed) for seed in range(2)], Decoding(temperature=1, max_tokens=8)
-    )
+    requests = [ask("Name a colour.", seed, temperature=1, max_tokens=8) for seed in range(2)]
+    rollouts = [reply.tokens for reply in generate(LocalSampler(model), requests)]
     with torch.no_grad():
-        scored = read(model.network, rollouts).logp.tolist()
-        model.network.set_attn_implementation("eager")
-        plain = [value for each in rollouts for value in read(model.network, [each]).logp.tolist()]
+        scored = compute_logprobs(model.network, rollouts).logprobs.tolist()
+        model.network.without_kernels = True
+        plain = [
+            value for each in rollouts for value in compute_logprobs(model.network, [each]).logprobs.tolist()
+        ]
     assert [value for each in rollouts for value in each.logprobs] == pytest.approx(plain, abs=2e-4)
     assert scored == pytest.approx(plain, abs=2e-4)

@@ -1,12 +1,10 @@
 import pytest
 import torch
+from twins import example, sample, sequence
 
 from tersely.core.decoding import PLAIN
-from tersely.models.attention import disown
 from tersely.models.latent import Thoughts
-from tersely.models.sampler import Response, sample
-from tersely.models.scoring import read
-from tersely.training.course import Example
+from tersely.models.logprobs import compute_logprobs
 
 MARKER, THOUGHTS = 23, 3
 PROMPTS = [(1, 2, 3), (4, 5, 6, 7, 8, 9, 10), (1, 2, 3), (11,)]
@@ -25,9 +23,8 @@ def plain_logprobs(network, prompt, words):
 
 
 def test_thoughts_are_sampled_and_learned_as_in_the_plain_twin(twins):
-    disown(twins.network)
     twins.network.thoughts = Thoughts(MARKER, THOUGHTS)
-    responses = [Response(prompt, seed, THOUGHTS + 1 + 2 * seed) for seed, prompt in enumerate(PROMPTS)]
+    responses = [sequence(prompt, seed, THOUGHTS + 1 + 2 * seed) for seed, prompt in enumerate(PROMPTS)]
     sample(twins.network, responses, PLAIN, {0}, batch=3)
     assert all(response.ids[:THOUGHTS] == [MARKER] * THOUGHTS for response in responses)
     expected = torch.cat(
@@ -39,7 +36,7 @@ def test_thoughts_are_sampled_and_learned_as_in_the_plain_twin(twins):
     sampled = [logp for response in responses for logp in response.logprobs]
     assert sampled == pytest.approx(expected.tolist(), abs=1e-4)
 
-    logp = read(twins.network, [Example(list(r.prompt), r.ids, []) for r in responses]).logp
+    logp = compute_logprobs(twins.network, [example(list(r.prompt), r.ids) for r in responses]).logprobs
     torch.testing.assert_close(logp, expected, atol=1e-4, rtol=1e-4)
     logp.sum().backward()
     expected.sum().backward()

@@ -6,13 +6,14 @@ import torch
 from mocks import lead
 
 import tersely
-from tersely.core.records import Reply
+from tersely.core.trajectory import Trajectory
 from tersely.data.runs import Run
-from tersely.models.rewards import TrainedReward
+from tersely.models.reward_models import TrainedReward
 from tersely.models.sources import locate
-from tersely.rewards.scorers import Assessment
+from tersely.rewards.aot import Reward
+from tersely.rewards.config import RewardConfig
+from tersely.rewards.scorers import Score
 from tersely.tasks import load_task
-from tersely.training.values import Reward, Values
 
 
 def write(rows, name="rows.jsonl"):
@@ -45,11 +46,16 @@ def test_the_rules_are_a_perfect_scorer_and_keep_their_veto(tiny_run, tiny_score
 def test_a_beginning_scores_what_it_does_inside_the_whole(tiny_scorer):
     """The plain twin is Transformers' own forward pass."""
     scorer = TrainedReward(locate(tiny_scorer, scorer=True), False)
-    problem = (task := load_task(scorer.card.task)).read_problem("1 2 3 -> 9")
+    problem = (task := load_task(scorer.metadata.task)).read_problem("1 2 3 -> 9")
     whole, begun = scorer.value(
-        task, problem, [Reply("2 + 1 = 3 | 3\n3 * 3 = 9\n", "stop"), Reply("2 + 1 = 3 | 3\n", "cut")]
+        task,
+        problem,
+        [
+            Trajectory.of("2 + 1 = 3 | 3\n3 * 3 = 9\n", "stop"),
+            Trajectory.of("2 + 1 = 3 | 3\n", "interrupted"),
+        ],
     )
-    ids = scorer.model.tokenizer("1 2 3 -> 9\n2 + 1 = 3 | 3\n", return_tensors="pt").input_ids
+    ids = scorer.model.renderer.tokenizer("1 2 3 -> 9\n2 + 1 = 3 | 3\n", return_tensors="pt").input_ids
     network = scorer.model.network
     plain = (
         type(network)
@@ -129,13 +135,13 @@ def test_monte_carlo_finds_the_step_after_which_rollouts_fail(mock):
 
 
 def test_feedback_is_mixed_into_step_values():
-    values, view = Values(0.5, [0.4, 0.6], 0.4), Assessment(1.0, [0.25, 1.0])
-    assert Reward(feedback_share=1).blend(values, view) == (
+    values, view = Reward(0.5, [0.4, 0.6], 0.4), Score(1.0, [0.25, 1.0])
+    assert RewardConfig(feedback_share=1).blend(values, view) == (
         0.25,
         pytest.approx([-0.5, 1.0]),
         pytest.approx(0.25),
     )
-    assert Reward().blend(values, Assessment(0.0)).steps == pytest.approx([-0.3, -0.2])
+    assert RewardConfig().blend(values, Score(0.0)).steps == pytest.approx([-0.3, -0.2])
 
 
 def test_a_recipe_can_name_a_scorer_for_rl(tiny_run, tiny_scorer):

@@ -11,7 +11,7 @@ from scipy.stats import beta
 import tersely
 from tersely.core.records import Problem
 from tersely.data.runs import Run
-from tersely.models.job import Job
+from tersely.inference.context import SolverContext
 from tersely.strategies import STRATEGIES, Strategy
 from tersely.strategies.voting import lead_is_real
 from tersely.tasks import load_task
@@ -68,7 +68,7 @@ def test_no_strategy_can_see_the_gold_answer(mock, tmp_path, monkeypatch):
         calls = {json.dumps(body) for body in server.bodies}
         runs.append((calls, [run.samples(result.name)[0].response for result in results[:-1]]))
     assert runs[0] == runs[1] and len(runs[0][1]) == len(STRATEGIES) - 2
-    assert "gold" not in Job.__dataclass_fields__
+    assert "gold" not in SolverContext.__dataclass_fields__
 
 
 @pytest.mark.parametrize("budget", [1, 9, 40])

@@ -1,8 +1,8 @@
 import pytest
+from conftest import judge
 
 from tersely import InputError
 from tersely.tasks import load_task
-from tersely.tasks.verdicts import judge
 
 BOARD = "3 1 2 6 4 5 7 0 8 -> 0 1 2 3 4 5 6 7 8"
 

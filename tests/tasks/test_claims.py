@@ -3,10 +3,10 @@
 import random
 
 import pytest
+from conftest import judge
 
 import tersely
 from tersely.tasks import load_task
-from tersely.tasks.verdicts import judge
 
 METALS = "Which one?\nA. oak\nB. steel\nC. Both A and B\nD. Not enough is known\nE. tin or lead\nF. 12 kg"
 

@@ -1,9 +1,9 @@
 import pytest
+from conftest import judge
 
 from tersely.core.records import Problem
 from tersely.tasks import load_task, programs
 from tersely.tasks.programs import run_program
-from tersely.tasks.verdicts import judge
 
 
 def block(code):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from conftest import judge
 
 import tersely
 from tersely.core.errors import InputError
@@ -14,7 +15,6 @@ from tersely.core.worker import Worker
 from tersely.data.rows import read_rows
 from tersely.tasks import draw_problems, load_task
 from tersely.tasks.answers import compare
-from tersely.tasks.verdicts import judge
 
 
 def status(task, gold, response, question="?"):

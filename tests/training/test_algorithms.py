@@ -6,43 +6,47 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from twins import example
 
 from tersely.core.decoding import Decoding
 from tersely.core.errors import InputError
-from tersely.core.records import Problem, Rollout, Trace, Verdict
+from tersely.core.records import Episode, Problem, Trace, Verdict
+from tersely.core.trajectory import Trajectory, Turn
+from tersely.rewards.config import RewardConfig
+from tersely.rewards.length import LENGTH_REWARDS, Outcome
 from tersely.tasks import load_task
-from tersely.training import policy
-from tersely.training.lengths import LENGTH_REWARDS, Outcome
-from tersely.training.losses import entropy_loss, kl_loss, policy_loss, preference_loss
-from tersely.training.recipe import RlStage
+from tersely.training.rl import policy_gradient as policy
+from tersely.training.rl.losses import entropy_loss, importance_weights, kl_loss, policy_loss, preference_loss
 from tersely.training.selection import Check, choose, due, trades_accuracy
-from tersely.training.values import Episode, Reward
 
 MATH = load_task("math")
 
 
 def episode(status, tokens, text="x"):
-    rollout = Rollout([1], [2] * tokens, [-1.0] * tokens, text, "stop")
-    return Episode(Problem("1 + 1", "2"), rollout, Verdict(status, None, "", Trace([], [], 1)))
+    written = example([1], [2] * tokens)._replace(logprobs=[-1.0] * tokens)
+    return Episode(
+        Problem("1 + 1", "2"),
+        Trajectory((Turn.parse(text, tokens=written),)),
+        Verdict(status, None, "", Trace([], [], 1)),
+    )
 
 
 def weigh(algorithm, reference=None, critic=None, extra=()):
     """Scores 0.8, 0.6 and -1 for one problem, in 2, 4 and 2 tokens; and -1 three times for another."""
-    stage = RlStage(kind="rl", algorithm=algorithm, kl=0, alpha=0.1, max_tokens=10, gae_lambda=0.95)
-    model = SimpleNamespace(token_lines=lambda rollout: [0] * len(rollout.ids), network=None)
-    learner = policy.PolicyGradient(
-        stage.model_copy(update={"algorithm": "rloo"}),
-        SimpleNamespace(model=model, decoding=lambda _: Decoding(max_tokens=10)),
-    )
-    learner.algorithm, learner.critic = policy.ALGORITHMS[algorithm], critic
+    renderer = SimpleNamespace(token_lines=lambda tokens: [0] * len(tokens.ids))
+    context = SimpleNamespace(model=SimpleNamespace(renderer=renderer))
+    gradient = policy.PolicyGradient(policy.LossConfig(kl=0), context, Decoding(max_tokens=10))
+    gradient.config = policy.LossConfig(kl=0.5 if reference else 0, gae_lambda=0.95)
+    gradient.algorithm, gradient.critic = policy.ALGORITHMS[algorithm], critic
     if reference:
-        learner.stage = stage.model_copy(update={"kl": 0.5})
-        learner.reference = SimpleNamespace(
-            logprobs=lambda rollouts, _: [torch.full((len(r.ids),), reference) for r in rollouts]
+        gradient.reference = SimpleNamespace(
+            logprobs=lambda sequences, _: [torch.full((len(each.ids),), reference) for each in sequences]
         )
-    groups = [[episode("correct", 2), episode("correct", 4), episode("wrong", 2)], [episode("wrong", 1)] * 3]
-    groups[0] += extra
-    return learner.weigh(groups, [stage.group_values(MATH, group, 10) for group in groups])
+    groups = [
+        [episode("correct", 2), episode("correct", 4), episode("wrong", 2), *extra],
+        [episode("wrong", 1)] * 3,
+    ]
+    return gradient.advantages(groups, [RewardConfig(alpha=0.1).compute(MATH, group, 10) for group in groups])
 
 
 DEVIATION = math.sqrt(((2 / 3) ** 2 + (7 / 15) ** 2 + (17 / 15) ** 2) / 2)
@@ -59,9 +63,9 @@ STANDARD = [2 / 3 / DEVIATION, 7 / 15 / DEVIATION, -17 / 15 / DEVIATION]
     ],
 )
 def test_group_advantages_and_weights(algorithm, advantages, weights):
-    weighed = weigh(algorithm)
-    assert [each[0] for each in weighed.columns["advantage"]] == pytest.approx(advantages, abs=1e-5)
-    assert weighed.weights == pytest.approx(weights)
+    batch = weigh(algorithm)
+    assert [each[0] for each in batch.columns["advantage"]] == pytest.approx(advantages, abs=1e-5)
+    assert [each[0] for each in batch.columns["weight"]] == pytest.approx(weights)
 
 
 def whitened(values):
@@ -77,7 +81,7 @@ def test_reinforce_plus_plus_charges_each_token_the_kl_that_follows():
 
 def test_ppo_takes_the_critics_estimates_off_its_returns(monkeypatch):
     monkeypatch.setattr(
-        policy, "read_all", lambda _, __, rollouts, *___: [torch.full((len(r.ids),), 0.5) for r in rollouts]
+        policy, "forward", lambda _, rollouts, **__: [torch.full((len(r.ids),), 0.5) for r in rollouts]
     )
     columns = weigh("ppo", critic=object()).columns
     gains = [0.285, 0.3, 0.0857375, 0.09025, 0.095, 0.1, -1.425, -1.5, -1.5, -1.5, -1.5]
@@ -131,7 +135,7 @@ def test_length_rewards(name, scores):
 
 def test_for_free_text_a_correct_response_at_the_limit_scores_beta():
     group = [episode("correct", 100), episode("correct", 200), episode("truncated", 200), episode("error", 5)]
-    scores = [each.score for each in Reward().group_values(MATH, group, 200)]
+    scores = [each.score for each in RewardConfig().compute(MATH, group, 200)]
     assert scores == pytest.approx([0.25, -0.5, -1, math.nan], nan_ok=True)
 
 
@@ -140,13 +144,13 @@ def test_format_and_own_rewards_are_added(tmp_path):
         "def f(response, answer, tokens, **_):\n"
         "    return None if tokens == 3 else int(answer) / len(response)"
     )
-    reward = Reward(length_reward="none", format_reward=0.25, reward=f"{path}:f")
+    reward = RewardConfig(length_reward="none", format_reward=0.25, reward=f"{path}:f")
     group = [episode("correct", 1, "Answer: 22"), episode("wrong", 1, "five"), episode("wrong", 3)]
-    assert [each.score for each in reward.group_values(MATH, group, 9)] == pytest.approx(
+    assert [each.score for each in reward.compute(MATH, group, 9)] == pytest.approx(
         [1.45, 0.5, math.nan], nan_ok=True
     )
     with pytest.raises(InputError, match="ZeroDivisionError"):
-        reward.group_values(MATH, [episode("wrong", 1, "")], 9)
+        reward.compute(MATH, [episode("wrong", 1, "")], 9)
 
 
 def test_the_state_handed_back_is_the_shortest_that_keeps_its_accuracy():
@@ -166,8 +170,22 @@ def test_the_state_handed_back_is_the_shortest_that_keeps_its_accuracy():
 
 def test_a_format_reward_gives_no_advantage_in_an_all_wrong_group():
     group = [episode("wrong", 1, "Answer: 22"), episode("wrong", 1, "five")]
-    assert [each.score for each in Reward(format_reward=0.25).group_values(MATH, group, 9)] == [-1, -1]
+    assert [each.score for each in RewardConfig(format_reward=0.25).compute(MATH, group, 9)] == [-1, -1]
 
 
 def test_a_response_that_is_left_out_is_not_in_the_losses_average():
-    assert weigh("rloo", extra=[episode("error", 50)]).weights == weigh("rloo").weights
+    assert weigh("rloo", extra=[episode("error", 50)]).columns["weight"][0][0] == 1 / 11
+
+
+def test_truncated_importance_weights_give_the_trainers_own_gradient():
+    """In expectation over the sampler's draws, until the cap bites."""
+    logits, advantage = torch.tensor([1.0, 0, -2], requires_grad=True), torch.tensor([1.0, -1, 3])
+    logp, sampler_logp = logits.log_softmax(0), torch.tensor([0.7, 0.2, -2.3]).log_softmax(0)
+    losses = policy_loss(logp, logp.detach(), advantage, None)[0] * importance_weights(
+        logp.detach(), sampler_logp, 2
+    )
+    expected, exact = sampler_logp.exp() @ losses, -logp.exp() @ advantage
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x, logits, retain_graph=True) for x in (expected, exact))
+    )
+    assert importance_weights(torch.tensor([-1.0]), torch.tensor([-9.0]), 2) == 2

@@ -5,19 +5,20 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
-from conftest import sums, write_rows
+from conftest import judge, sums, write_rows
 
 import tersely
 from tersely.core.records import THOUGHT
 from tersely.data.runs import Run
+from tersely.inference.local import LocalSampler
 from tersely.models.local import LocalModel
 from tersely.tasks import draw_problems, load_task
-from tersely.tasks.attempts import FAILED, PASSED, correction
-from tersely.tasks.verdicts import judge
-from tersely.training import revising
-from tersely.training.course import Course
-from tersely.training.latent import without_steps
-from tersely.training.recipe import CorrectionStage
+from tersely.tasks.envs import FAILED, PASSED, correction
+from tersely.training.context import StageContext
+from tersely.training.methods import correction as correcting
+from tersely.training.methods import two_attempt
+from tersely.training.methods.correction import CorrectionStage
+from tersely.training.methods.latent import without_steps
 
 PROBLEMS = {"problems": {"train": 400, "validation": 20, "test": 60}}
 
@@ -67,22 +68,20 @@ def test_a_pretrained_model_learns_to_think_from_a_file(rambler, sums_file):
 
 
 def test_mending_pays_more_than_keeping_and_spoiling_costs():
-    assert [revising.shaped(*pair, 10) for pair in [(0, 1), (1, 1), (0, 0), (1, 0)]] == [11, 1, 0, -10]
+    assert [two_attempt.shaped(*pair, 10) for pair in [(0, 1), (1, 1), (0, 0), (1, 0)]] == [11, 1, 0, -10]
 
 
 def test_a_correction_passes_right_attempts_and_mends_wrong_ones(tiny_run, monkeypatch):
     model, taught = LocalModel.load(tiny_run / "models/cot-sft"), []
-    model.add_words(CorrectionStage.words)
-    task = load_task(model.card.task)
-    course = Course(model, task, draw_problems(task, "train", 50), "seed")
-    monkeypatch.setattr(revising, "imitate", lambda model, lessons: taught.extend(lessons) or {})
-    next(
-        revising.CorrectionLearner(CorrectionStage(kind="correction", temperature=0.5), course).accumulate(0)
-    )
+    stage, task = CorrectionStage(kind="correction", temperature=0.5), load_task(model.metadata.task)
+    model.add_words(stage.words)
+    context = StageContext("s", LocalSampler(model), task, draw_problems(task, "train", 50), "seed")
+    monkeypatch.setattr(correcting, "sft_loss", lambda context, lessons: taught.extend(lessons) or {})
+    next(stage.trainer(context).train_step(0))
     kinds = set()
     for lesson in taught:
-        problem, *turns = model.tokenizer.decode(lesson.prompt_ids).strip().split("\n")
-        first, second = "\n".join(turns[:-1]), model.tokenizer.decode(lesson.ids[:-1])
+        problem, *turns = model.renderer.decode(lesson.prompt_ids).replace("<end>", "").strip().split("\n")
+        first, second = "\n".join(turns[:-1]).strip(), model.renderer.decode(lesson.ids[:-1])
         right = judge(task, task.read_problem(problem), first).status == "correct"
         assert (second == PASSED) == right and second.startswith(FAILED) == bool(first and not right)
         assert right or judge(task, task.read_problem(problem), correction(second)).status == "correct"
@@ -118,23 +117,45 @@ def test_a_thinking_model_is_corrected_with_its_own_solutions(rambler, sums_file
         tersely.train("self-correct", model=rambler, data=sums_file, set=changes, max_tokens=500)
 
 
-def test_training_on_programs_keeps_those_that_run(rambler, sums_file, tmp_path):
-    """The model starts out writing a broken program more often than a sound one."""
+@pytest.fixture(scope="module")
+def coder(rambler, sums_file, tmp_path_factory):
+    """It writes a broken program more often than a sound one."""
+    tmp_path = tmp_path_factory.mktemp("coder")
     rows = [
         {"problem": text, "response": f"</think>```\nprint({a}+{b}{'/0' * (number % 3 > 0)})\n```"}
         for number, (text, a, b) in enumerate(sums(700))
     ]
     for row in rows:
         row["problem"] += "\n" + load_task("math:program=true").instructions()
-    Path("imitate.toml").write_text(
+    (tmp_path / "imitate.toml").write_text(
         "max_tokens = 32\nproblems = { validation = 2, test = 2 }\n[stages.sft]\nkind = 'sft'\nchecks = 0\n"
         f"file = {json.dumps(str(write_rows(tmp_path / 'programs.jsonl', rows)))}\n"
         "updates = 150\nbatch = 8\nlearning_rate = 4e-3"
     )
-    tersely.train("imitate.toml", model=rambler, data=sums_file, out="start")
+    tersely.train(tmp_path / "imitate.toml", model=rambler, data=sums_file, out=tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_rl_trains_whole_episodes_of_program_repair(coder, sums_file):
+    Path("repair.toml").write_text(
+        "max_tokens = 24\ntemperatures = [1.0]\nproblems = { validation = 2, test = 40 }\n"
+        "[stages.rl]\nkind = 'rl'\nenv = 'program'\nturns = 2\n"
+        "updates = 20\nbatch = 6\nlearning_rate = 5e-4\nchecks = 0"
+    )
+    tersely.train("repair.toml", model=coder, data=sums_file, out="run")
+    rows = Run(Path("run")).metrics()
+    assert "That failed: ZeroDivisionError" in Path("run/rollouts/rl.jsonl").read_text()
+    assert (
+        max(row["sampler_gap"] for row in rows) < 1e-3
+    )  # so the trainer reads both turns as they were sampled
+    assert fmean(row["score"] for row in rows[-5:]) > fmean(row["score"] for row in rows[:5]) + 0.2
+    assert tersely.eval("run", data=sums_file, limit=2).results[0].strategy == "program"
+
+
+def test_training_on_programs_keeps_those_that_run(coder, sums_file):
     changes = staged(programs={"updates": 8, "learning_rate": 1e-3}) | PROBLEMS
     base, trained = tersely.train(
-        "program", model="start", data=sums_file, set=changes, max_tokens=32, out="run"
+        "program", model=coder, data=sums_file, set=changes, max_tokens=32, out="run"
     ).results
     assert trained.accuracy > base.accuracy + 0.3
     solution = tersely.solve("run", "Sum 3 : 1 + 2")

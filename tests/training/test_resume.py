@@ -8,13 +8,14 @@ import torch
 import tersely
 from tersely.data.runs import Run
 from tersely.training import loop
+from tersely.training.checkpoints import Checkpoints
 
 # Checkpoint often, and die by SIGKILL just before a chosen file would be moved into place.
 KILL = """
 import os, pathlib, signal, tersely.training.loop as loop
 loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_SHARE, replace, seen = 0, 0.5, pathlib.Path.replace, []
 def deadly(self, target):
-    seen.append(target.name)
+    seen.append(target.parent.name.partition("-0")[0] if target.name == "state.json" else target.name)
     if seen.count({name!r}) == {count}:
         os.kill(os.getpid(), signal.SIGKILL)
     return replace(self, target)
@@ -24,7 +25,7 @@ pathlib.Path.replace = deadly
 
 def contents(path):
     run = Run(path)
-    files = [*path.glob("models/*/*"), *path.glob("samples/*")]
+    files = [*path.glob("models/*/*"), *path.glob("samples/*"), *path.glob("rollouts/*")]
     return (
         {file.relative_to(path): file.read_bytes() for file in files},
         [{**row, "seconds": 0} for row in run.metrics()],
@@ -34,14 +35,14 @@ def contents(path):
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(cli, tiny_recipe, tiny_run, tmp_path):
     out, log = tmp_path / "run", ""
-    for name, count in [("rules.pt", 40), ("aot-sft", 1), ("aot-o3.pt", 4), ("summary.json", 1)]:
+    for name, count in [("rules.update", 40), ("aot-sft", 1), ("aot-o3.update", 4), ("summary.json", 1)]:
         killed = cli("train", tiny_recipe, "--out", out, prelude=KILL.format(name=name, count=count))
         assert killed.returncode == -signal.SIGKILL, killed.stderr
         log += killed.stderr
     assert all(f"{stage}: resuming at update" in log for stage in ("rules", "aot-sft", "aot-o3"))
     assert cli("train", tiny_recipe, "--out", out).returncode == 0
     assert contents(out) == contents(tiny_run)
-    assert not [*out.rglob("*.pt"), *out.rglob("*partial")]
+    assert not [*out.glob("checkpoints/*"), *out.rglob("*partial")]
 
 
 def test_a_finished_run_is_not_touched(tiny_recipe, tiny_run):
@@ -84,14 +85,14 @@ two-attempt = { kind = "two-attempt", start = "correction", updates = 3, batch =
 def interrupted(tiny_run, monkeypatch):
     """Trains a stage of every kind, with Ctrl-C after each checkpoint of a stage's second update."""
     Path("kinds.toml").write_text(EVERY_KIND)
-    save = loop.Fit._save
+    save = Checkpoints.save
 
-    def save_and_stop(self, path, **state):
-        save(self, path, **state)
-        if self.run.path.name == "broken" and state["history"]["done"] == 2:
+    def save_and_stop(self, update, history):
+        save(self, update, history)
+        if self.root.parent.name == "broken" and update == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop.Fit, "_save", save_and_stop)
+    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "CHECKPOINT_SHARE", 1e9)
     return lambda out="broken": tersely.train("kinds.toml", model=tiny_run / "models/cot-sft", out=out)
@@ -108,14 +109,16 @@ def test_every_kind_of_stage_resumes_after_ctrl_c(interrupted):
 def test_a_checkpoint_with_one_changed_byte_is_refused(interrupted):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
-    saved = bytearray((path := Path("broken/checkpoints/sft.pt")).read_bytes())
-    saved[saved.index(torch.load(path)["weights"].popitem()[1].numpy().tobytes())] ^= 1
+    saved = bytearray((path := next(Path("broken/checkpoints").glob("*/*.safetensors"))).read_bytes())
+    saved[-5] ^= 1
     path.write_bytes(saved)
     with pytest.raises(tersely.InputError, match="is damaged"):
         interrupted()
 
 
-@pytest.mark.parametrize(("seconds", "file"), [(0, "checkpoints/rules.pt"), (1e9, "models/rules")])
+@pytest.mark.parametrize(
+    ("seconds", "file"), [(0, "checkpoints/rules.update-00000001"), (1e9, "models/rules")]
+)
 def test_a_full_disk_is_named_and_loses_nothing(cli, tiny_recipe, tmp_path, seconds, file):
     """A limit on the size of files stands in for it."""
     full = (
@@ -147,6 +150,6 @@ def test_running_out_of_memory_is_not_called_damage(interrupted, monkeypatch):
     def exhausted(*args, **options):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
 
-    monkeypatch.setattr(torch, "load", exhausted)
+    monkeypatch.setattr(torch.distributed.checkpoint, "load", exhausted)
     with pytest.raises(tersely.Stopped, match=r"memory ran out.*keep it"):
         interrupted()

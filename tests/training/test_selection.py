@@ -10,7 +10,9 @@ from tersely.evaluation.outcomes import judge_training
 
 
 def test_the_rule_seldom_discards_a_harmless_stage_or_keeps_a_harmful_one():
-    error_rates = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/selection.py"))["error_rates"]
+    error_rates = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/methods/selection.py"))[
+        "error_rates"
+    ]
     discarded, kept, _ = error_rates(problems=300, drift=0.5, trials=200)
     assert discarded < 0.07 and kept < 0.07
 

@@ -1,7 +1,6 @@
 """A user's own model and data, from the preflight to the report."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -9,13 +8,8 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tersely
-from tersely.core.decoding import Decoding
 from tersely.data.runs import Run
-from tersely.models.base import Request
-from tersely.models.local import LocalModel
-from tersely.models.vllm import VllmSampler
 from tersely.training import preflight
-from tersely.training.sharding import synchronise
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -97,7 +91,7 @@ def test_rl_after_an_sft_lora_starts_with_no_kl(train, rambler):
     assert abs(kls[0]) < 1e-6 < 1e-4 < abs(kls[-1])
     assert {path.name for path in run.model_path("b").iterdir()} == {
         path.name for path in Run(rambler).model_path("sft").iterdir()
-    }
+    } | {"adapter"}
 
 
 def test_a_run_that_trades_accuracy_away_stops_and_hands_back_a_sound_model(train, tmp_path, capsys):
@@ -177,21 +171,3 @@ def test_a_models_own_code_runs_only_when_asked_for(rambler, tmp_path, cli):
     assert not mark.exists()
     prelude = f"import os; os.environ['HF_MODULES_CACHE'] = {str(tmp_path)!r}"
     assert "Answer: 3" in cli("solve", folder, "Sum 1 : 1 + 2", "--trust-remote-code", prelude=prelude).stdout
-
-
-@pytest.mark.skipif("TERSELY_VLLM_PYTHON" not in os.environ, reason="needs TERSELY_VLLM_PYTHON")
-def test_vllm_samples_from_the_current_weights(rambler, shortened):
-    model, later = (
-        LocalModel.load(Run(run).model_path(name)) for run, name in ((rambler, "sft"), (shortened, "aot-o3"))
-    )
-    requests, greedy = (
-        [Request(f"Sum {n} : 2 + 3", n) for n in range(3)],
-        Decoding(temperature=0, max_tokens=30),
-    )
-    expected = [each.generate(requests, greedy) for each in (model, later)]
-    model.server = VllmSampler(model.network, 128)
-    for rollouts in expected:
-        for ours, theirs in zip(rollouts, model.generate(requests, greedy), strict=True):
-            assert ours.ids == theirs.ids and ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-3)
-        model.network.load_state_dict(later.network.state_dict())
-        synchronise(model, from_policy=True)

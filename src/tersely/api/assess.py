@@ -10,30 +10,32 @@ from tersely.core.concurrency import in_turn, wait_for
 from tersely.core.decoding import Decoding
 from tersely.core.errors import InputError
 from tersely.core.progress import progress
-from tersely.core.records import Problem, Reply
+from tersely.core.records import Problem
 from tersely.core.results import ScorerMetrics
+from tersely.core.trajectory import Trajectory
 from tersely.data import Source
 from tersely.data.rows import Row, read_rows
 from tersely.data.solutions import read_labelled
 from tersely.evaluation.scorer_metrics import first_wrong_steps, selection
-from tersely.models.base import Backend, Card, Need, Request, using
-from tersely.models.job import Job
-from tersely.rewards.scorers import Assessment, Feedback, load_feedback
+from tersely.inference.context import SolverContext
+from tersely.inference.sampler import Capability, Request, Sampler, using
+from tersely.models.metadata import ModelMetadata
+from tersely.rewards.scorers import Score, Scorer, load_scorer
 from tersely.tasks import Task, load_task
 
 
 class _NoModel:
     """Stands in for a scorer that calls none."""
 
-    card, width = Card(), 1
+    metadata, concurrency = ModelMetadata(), 1
 
-    async def lacks(self, need: Need) -> str | None:
+    async def lacks(self, capability: Capability) -> str | None:
         return "no --model was given"
 
-    async def complete(self, request: Request) -> Reply:
+    async def generate(self, request: Request) -> Trajectory:
         raise AssertionError("a scorer that calls a model must say what it needs")
 
-    def show(self, request: Request) -> str:
+    def render(self, request: Request) -> str:
         return request.prompt
 
     async def close(self) -> None:
@@ -68,18 +70,18 @@ def assess(
     file = list(file) if isinstance(file, Iterator) else file  # it is read twice
     labelled = read_labelled(file, rules, fields or {})
     rows = [row for row, _ in labelled] or read_rows(file, rules, fields, needs=["response", "answer"])
-    feedback = load_feedback(str(scorer), trust_remote_code)
-    if "logprobs" in feedback.needs:
+    loaded = load_scorer(str(scorer), trust_remote_code)
+    if "logprobs" in loaded.needs:
         raise InputError(
             "a file holds no log-probs; measure confidence with eval --strategy best-of-n:scorer=confidence"
         )
     for each in {row.task for row in rows}:
         try:
-            feedback.require(each)
+            loaded.require(each)
         except InputError as error:
             raise InputError(f"{scorer} {error}; pass --task, or choose another scorer") from None
     server = Server(served_model, key_env, concurrency)
-    backend = (
+    sampler = (
         ModelSource(
             model,
             task,
@@ -96,9 +98,9 @@ def assess(
         else _NoModel()
     )
     views, tokens = wait_for(
-        _assess(feedback, str(scorer), backend, rows, backend.card.decoding(temperature, max_tokens))
+        _score(loaded, str(scorer), sampler, rows, sampler.metadata.decoding(temperature, max_tokens))
     )
-    scores = [view.score for view in views]
+    scores = [view.value for view in views]
     if labelled and not any(view.steps for view in views):
         raise InputError(f"{scorer} gave no step a score; use a process scorer, or a file of whole responses")
     found = [view.first_wrong(threshold) for view in views]
@@ -111,23 +113,23 @@ def assess(
     )
 
 
-async def _assess(
-    feedback: Feedback, name: str, backend: Backend, rows: Sequence[Row], decoding: Decoding
-) -> tuple[list[Assessment], int]:
+async def _score(
+    scorer: Scorer, name: str, sampler: Sampler, rows: Sequence[Row], decoding: Decoding
+) -> tuple[list[Score], int]:
     """As in a strategy, the scorer sees no gold answer, and a response that was cut off scores 0."""
-    groups, views = defaultdict(list), [Assessment(0.0)] * len(rows)
+    groups, views = defaultdict(list), [Score(0.0)] * len(rows)
     for place, row in enumerate(rows):
-        if row.finish_reason == "stop":
+        if row.trajectory.finish_reason == "stop":
             groups[row.task, row.task.blind(row.problem)].append(place)
 
     async def work(asked: tuple[Task, Problem]) -> int:
-        job, places = Job(backend, *asked, decoding, 0), groups[asked]
-        drafts = [Reply(rows[place].response, "stop") for place in places]
-        for place, view in zip(places, await feedback.assess(job, drafts), strict=True):
+        context, places = SolverContext(sampler, *asked, decoding, 0), groups[asked]
+        candidates = [rows[place].trajectory for place in places]
+        for place, view in zip(places, await scorer.score(context, candidates), strict=True):
             views[place] = view
         advance()
-        return job.tokens + job.prompt_tokens
+        return context.tokens + context.prompt_tokens
 
-    async with using(backend, {name: feedback.needs}):
+    async with using(sampler, {name: scorer.needs}):
         with progress("scoring", len(groups)) as advance:
-            return views, sum(await in_turn(work, list(groups), backend.width))
+            return views, sum(await in_turn(work, list(groups), sampler.concurrency))

@@ -18,15 +18,15 @@ from tersely.core.results import Result, Summary
 from tersely.data import Source
 from tersely.data.rows import Row, read_rows
 from tersely.data.runs import Run
+from tersely.data.splits import unseen
 from tersely.evaluation.metrics import compare, cons_at_k, summarise
 from tersely.evaluation.outcomes import choose_strategy
 from tersely.evaluation.runner import Outcome, run_all, show_example
-from tersely.models.ledger import Ledger, ModelChanged
+from tersely.inference.cache import CallCache, ModelChanged
 from tersely.models.sources import weights_stamp
 from tersely.report.report import conclude
 from tersely.strategies import Strategy, load_strategy
 from tersely.tasks import draw_problems
-from tersely.training.problems import unseen
 
 DEFAULT_PROBLEMS = 500
 LONGEST_NAME = 200  # bytes
@@ -83,9 +83,9 @@ def eval(
         request_fields=request_fields,
     )
     # Greedy samples are all the same, so asking for several implies a temperature.
-    if temperature is None and samples > 1 and source.card.temperature == 0:
+    if temperature is None and samples > 1 and source.metadata.temperature == 0:
         temperature = 1.0
-    decoding = source.card.decoding(temperature, max_tokens)
+    decoding = source.metadata.decoding(temperature, max_tokens)
     rows, left_out = _problems(source, data, fields or {}, limit)
     tasks = list(dict.fromkeys(row.task for row in rows))
     for control in filter(None, [each.control(tasks) for each in strategies.values()]):
@@ -93,11 +93,11 @@ def eval(
     needs = {name: each.prepare(tasks, trust_remote_code) for name, each in strategies.items()}
 
     def measure(calls: Path | None) -> tuple[Summary, dict[str, Outcome]]:
-        ledger = Ledger(source.open(rows), calls, max_spend)
-        show_example(ledger, rows[0])
-        if ledger.replies:
-            note(f"reusing {len(ledger.replies):,} calls that are stored in {calls}")
-        outcomes = wait_for(run_all(strategies, needs, ledger, rows, decoding, seed, samples))
+        cache = CallCache(source.open(rows), calls, max_spend)
+        show_example(cache, rows[0])
+        if cache.replies:
+            note(f"reusing {len(cache.replies):,} calls that are stored in {calls}")
+        outcomes = wait_for(run_all(strategies, needs, cache, rows, decoding, seed, samples))
         results = [
             _result(name, specs[name], strategies[name], rows, outcomes[name], decoding) for name in specs
         ]
@@ -110,7 +110,7 @@ def eval(
     def recognise(run: Run) -> None:
         if source.remote:
             wait_for(
-                Ledger(
+                CallCache(
                     source.remote, run.calls_path, None if _complete(run) else max_spend
                 ).require_same_model()
             )
@@ -237,7 +237,9 @@ def _problems(
     """Also how many were left out because the model has seen them."""
     if data is None:
         task = source.require_task()
-        drawn = draw_problems(task, "test", limit or DEFAULT_PROBLEMS, named=source.card.splits_by_name(task))
+        drawn = draw_problems(
+            task, "test", limit or DEFAULT_PROBLEMS, named=source.metadata.splits_by_name(task)
+        )
         return [Row(task, problem) for problem in drawn], 0
     distinct: dict[tuple, Row] = {}
     for row in read_rows(data, source.task, fields, needs=["answer"]):

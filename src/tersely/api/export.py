@@ -9,17 +9,17 @@ from tersely.core.config import unknown
 from tersely.core.decoding import MAX_TOKENS
 from tersely.core.errors import InputError
 from tersely.core.records import Problem
+from tersely.core.trajectory import as_messages
 from tersely.data import Source
 from tersely.data.atomic import atomic
 from tersely.data.rows import DEFAULT_TASK
+from tersely.data.splits import SplitSizes, split_problems
 from tersely.data.tables import write_records
-from tersely.models.base import Card, as_messages
+from tersely.models.metadata import ModelMetadata
 from tersely.tasks import Task, load_task
-from tersely.training.problems import split_problems
-from tersely.training.recipe import Problems
 
-DRAWN = Problems(train=10_000, validation=500, test=500)
-WHOLE = Problems(train=10**7, validation=10**6, test=10**6)
+DRAWN = SplitSizes(train=10_000, validation=500, test=500)
+WHOLE = SplitSizes(train=10**7, validation=10**6, test=10**6)
 FUNCTIONS = {"trl": "reward", "verl": "compute_score"}
 REWARD_FILE = '''"""The reward for {target}. Keep max_tokens equal to the trainer's limit on a response."""
 
@@ -58,7 +58,7 @@ def export(
 
 
 def _record(target: str, task: Task, problem: Problem, index: int) -> dict[str, Any]:
-    prompt = as_messages(Card().chat(task, problem))
+    prompt = as_messages(ModelMetadata().chat(task, problem))
     text, answer = task.write_problem(problem), task.gold(problem) or ""
     if target == "trl":
         return {"prompt": prompt, "problem": text, "answer": answer}

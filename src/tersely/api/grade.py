@@ -9,8 +9,8 @@ from tersely.core.results import GradedRow, Grades
 from tersely.data import Source
 from tersely.data.rows import stream_replies
 from tersely.evaluation.metrics import summarise
+from tersely.evaluation.samples import grade_trajectory
 from tersely.tasks import load_task
-from tersely.tasks.verdicts import grade_response
 
 
 def grade(file: Source, *, task: str | None = None, fields: Mapping[str, str] | None = None) -> Grades:
@@ -20,11 +20,7 @@ def grade(file: Source, *, task: str | None = None, fields: Mapping[str, str] | 
     samples = []
     with progress("grading", len(rows)) as advance:
         for row in rows:
-            samples.append(
-                grade_response(
-                    row.task, row.problem, row.response, row.finish_reason, id=row.id, tokens=row.tokens
-                )
-            )
+            samples.append(grade_trajectory(row.task, row.problem, row.trajectory, row.id))
             advance()
     counts = Counter(sample.status for sample in samples)
     figures = summarise("", samples).model_dump() if counts.keys() - UNJUDGED else {}

@@ -11,7 +11,8 @@ from tersely import CONCURRENCY
 from tersely.core.errors import InputError
 from tersely.core.progress import note
 from tersely.data.rows import Row
-from tersely.models.base import Backend, Card
+from tersely.inference.sampler import Sampler
+from tersely.models.metadata import ModelMetadata
 from tersely.models.sources import is_url, locate, require_torch
 from tersely.tasks import TASKS, Task, load_task
 
@@ -34,25 +35,27 @@ class ModelSource:
         within("concurrency", server.concurrency, 512)
         self.trust_remote_code, self.settings, self.remote = trust_remote_code, settings, None
         if is_url(model):
-            from tersely.models.connection import Connection  # the client is slow to import
-            from tersely.models.remote import Remote
+            from tersely.inference.backends.openai.connection import (
+                Connection,  # the client is slow to import
+            )
+            from tersely.inference.backends.openai.sampler import OpenAISampler
 
             connection = Connection(str(model), server.key_env)
-            self.remote = Remote(
-                connection, server.served_model, server.concurrency, Card().changed(**settings)
+            self.remote = OpenAISampler(
+                connection, server.served_model, server.concurrency, ModelMetadata().changed(**settings)
             )
-            self.location, self.name, self.card = connection.url, self.remote.name, self.remote.card
+            self.location, self.name, self.metadata = connection.url, self.remote.name, self.remote.metadata
         else:
             if server.served_model or server.key_env:
                 raise InputError(f"{model} is not a server; give a URL, or drop --served-model and --key-env")
             self.location = locate(model)
             self.name = Path(model).resolve().name if Path(self.location).is_absolute() else self.location
-            self.card = Card.of(self.location).changed(**settings)
-            if self.card.request_fields:
+            self.metadata = ModelMetadata.of(self.location).changed(**settings)
+            if self.metadata.request_fields:
                 raise InputError(f"{model} is not a server; drop --request-field, or use --template-field")
         # Naming the model's own task must not throw away the settings that it was trained with.
-        own = self.card.task and task in (None, self.card.task.partition(":")[0])
-        spec = self.card.task if own else task
+        own = self.metadata.task and task in (None, self.metadata.task.partition(":")[0])
+        spec = self.metadata.task if own else task
         self.task = load_task(spec, trusted=not own) if spec else None
 
     def require_task(self) -> Task:
@@ -60,13 +63,13 @@ class ModelSource:
             raise InputError("this model names no task; pass --data FILE, or a task such as --task game-of-x")
         return self.task
 
-    def open(self, rows: Sequence[Row] = ()) -> Backend:
+    def open(self, rows: Sequence[Row] = ()) -> Sampler:
         if self.remote:
             return self.remote
         for task in {row.task for row in rows}:
-            self.card.require_task(task)
-        if self.card.task and self.card.task.partition(":")[0] in TASKS:
-            trained = load_task(self.card.task)
+            self.metadata.require_task(task)
+        if self.metadata.task and self.metadata.task.partition(":")[0] in TASKS:
+            trained = load_task(self.metadata.task)
             strange = [trained.outside(row.problem) for row in rows if row.task.name == trained.name]
             if strange := list(filter(None, strange)):
                 which = (
@@ -74,17 +77,17 @@ class ModelSource:
                 )
                 note(f"note: {which} outside what the model was trained on: {strange[0]}")
         require_torch()
-        from tersely.models.engine import Engine
+        from tersely.inference.local import LocalSampler
         from tersely.models.local import LocalModel
 
-        return Engine(
+        return LocalSampler(
             LocalModel.load(self.location, trust_remote_code=self.trust_remote_code, **self.settings)
         )
 
 
 def usual_strategy(model: str | Path) -> str:
     """The one that the model was trained for."""
-    return (Card() if is_url(model) else Card.stored(locate(model))).strategy
+    return (ModelMetadata() if is_url(model) else ModelMetadata.stored(locate(model))).strategy
 
 
 def digest(content: object) -> str:

@@ -6,7 +6,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from tersely.core import plugins
 from tersely.core.config import read_spec, unknown
 from tersely.core.errors import InputError
 from tersely.data.rows import DEFAULT_TASK
@@ -14,15 +13,14 @@ from tersely.data.runs import RECORDED
 from tersely.data.tables import hub
 from tersely.data.tables.sources import STDIN
 from tersely.evaluation.outcomes import BASE
-from tersely.models.base import Card
+from tersely.models.metadata import ModelMetadata
 from tersely.models.sources import locate
-from tersely.rewards.scorers import load_feedback
-from tersely.tasks import Puzzle, Task, build_task
-from tersely.training.recipe import Recipe, RlStage, Stage
+from tersely.tasks import Task, build_task
+from tersely.training.recipe import Recipe
+from tersely.training.stage import Stage
 from tersely.training.trackers import require_trackers
 
 BUILT_IN = {file.name.removesuffix(".toml"): file for file in (files("tersely") / "recipes").iterdir()}
-CHECKS = 4  # for free text, unless a stage says otherwise
 
 
 def load_recipe(
@@ -44,8 +42,8 @@ def load_recipe(
     task = build_task(plan.task, trusted=True)
     source = plan.model and locate(plan.model)
     if source:
-        Card.stored(source).require_task(task)
-    elif plan.preflight or not isinstance(task, Puzzle):
+        ModelMetadata.stored(source).require_task(task)
+    elif plan.preflight or not task.solver:
         raise InputError(f"recipe {name} needs a pretrained model for {task.name}; pass --model")
     require_trackers(plan.log)
     stages = {name: _settle(name, stage, task, trust_remote_code) for name, stage in plan.stages.items()}
@@ -72,7 +70,7 @@ def stored_recipe(config: Mapping[str, Any]) -> dict[str, Any]:
 def _usual_task(table: Mapping[str, Any]) -> str:
     """With no file of problems, that is a trained model's own, unless it would run code."""
     own = (
-        Card.stored(locate(str(table["model"]))).task
+        ModelMetadata.stored(locate(str(table["model"]))).task
         if table.get("model") and not table.get("data")
         else None
     )
@@ -124,18 +122,10 @@ def _assign(table: dict[str, Any], key: str, value: Any) -> None:
 def _settle(name: str, stage: Stage, task: Task, trust_remote_code: bool) -> Stage:
     """Refuse what the task cannot do, and fix the paths and the defaults that depend on it."""
     changes: dict[str, Any] = {}
-    if not isinstance(task, Puzzle):
-        if remedy := stage.without_solver:
-            raise InputError(f"stage {name} needs a solver, and {task.name} has none; {remedy}")
-        changes["checks"] = CHECKS if stage.checks is None else stage.checks
-    if isinstance(stage, RlStage) and stage.reward and not callable(plugins.load(stage.reward)):
-        raise InputError(f"the reward {stage.reward} is not a function")
-    if isinstance(stage, RlStage) and stage.feedback:
-        load_feedback(stage.feedback, trust_remote_code).require(task, gold=True)
     for key, find in (("file", _absolute), ("teacher", locate)):
         if given := getattr(stage, key, None):
             changes[key] = find(given)
-    return stage.model_copy(update=changes)
+    return stage.settled(name, task, trust_remote_code).model_copy(update=changes)
 
 
 def _absolute(data: str | None) -> str | None:

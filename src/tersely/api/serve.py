@@ -15,7 +15,7 @@ from tersely.core.concurrency import wait_for
 from tersely.core.errors import InputError
 from tersely.core.progress import note
 from tersely.data.rows import DEFAULT_TASK
-from tersely.models.base import using
+from tersely.inference.sampler import using
 from tersely.models.sources import is_url
 from tersely.server.answers import Service
 from tersely.server.app import build_app
@@ -72,17 +72,17 @@ def serve(
         )
         rules, decoding = (
             source.task or load_task(DEFAULT_TASK),
-            source.card.decoding(temperature, max_tokens),
+            source.metadata.decoding(temperature, max_tokens),
         )
-        source.card.require_task(rules)
-        needs, backend = chosen.prepare([rules], trust_remote_code), source.open()
-        app = build_app(Service(source.name, backend, chosen, rules, decoding, seed), key)
+        source.metadata.require_task(rules)
+        needs, sampler = chosen.prepare([rules], trust_remote_code), source.open()
+        app = build_app(Service(source.name, sampler, chosen, rules, decoding, seed), key)
         config = uvicorn.Config(
             app, log_level="warning", limit_concurrency=MOST_CONNECTIONS, timeout_graceful_shutdown=GRACE
         )
 
         async def run() -> None:
-            async with using(backend, {chosen.name: needs}):
+            async with using(sampler, {chosen.name: needs}):
                 address = f"[{host}]" if ":" in host else host
                 note(
                     f"serving {source.name} with {strategy} at http://{address}:{listener.getsockname()[1]}/v1"

@@ -50,7 +50,7 @@ def solve(
     )
     rules = source.task or (source.require_task() if "->" in problem else load_task(DEFAULT_TASK))
     rows = [Row(rules, rules.read_problem(problem))]
-    decoding = source.card.decoding(temperature, max_tokens)
-    needs, backend = {strategy: chosen.prepare([rules], trust_remote_code)}, source.open(rows)
-    (sample,) = wait_for(run_all({strategy: chosen}, needs, backend, rows, decoding, seed))[strategy].samples
+    decoding = source.metadata.decoding(temperature, max_tokens)
+    needs, sampler = {strategy: chosen.prepare([rules], trust_remote_code)}, source.open(rows)
+    (sample,) = wait_for(run_all({strategy: chosen}, needs, sampler, rows, decoding, seed))[strategy].samples
     return Solution(**sample.model_dump(exclude={"answer"}), answer=sample.extracted)

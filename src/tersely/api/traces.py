@@ -8,12 +8,13 @@ from typing import Any, Literal
 from tersely.api.options import require_writable, within
 from tersely.core.errors import InputError
 from tersely.core.progress import note, progress
+from tersely.core.records import Form
 from tersely.core.results import Sample
+from tersely.core.trajectory import Trajectory
 from tersely.data.tables import require_format, write_records
-from tersely.tasks import Puzzle, Split, draw_problems, load_task
-from tersely.tasks.puzzles.forms import Form, write
+from tersely.evaluation.samples import grade_trajectory
+from tersely.tasks import Split, draw_problems, load_task
 from tersely.tasks.puzzles.styles import Style
-from tersely.tasks.verdicts import grade_response
 
 
 class Options(Style):
@@ -41,7 +42,7 @@ def traces(
     within("count", count, 10**6)
     given: Mapping[str, Any] = {"style": style, "form": form, "length": length, "spread": spread}
     options = Options.read({**given, "max_steps": max_steps, "split": split}, "traces")
-    if not isinstance(rules := load_task(task, trusted=True), Puzzle):
+    if not (solver := (rules := load_task(task, trusted=True)).solver):
         raise InputError(f"{rules.name} has no solver to write traces with; name a puzzle, such as game-of-x")
     if out is not None:
         require_format(Path(out))
@@ -57,8 +58,8 @@ def traces(
                 raise InputError(f"few searches finish within {max_steps} steps; raise --max-steps")
             wanted = tried + missing
             for problem in draw_problems(rules, options.split, wanted, seed, at_least=wanted)[tried:]:
-                if actions := options.explore(rules, problem, rng):
-                    sample = grade_response(rules, problem, write(rules, problem, actions, options.form).text)
+                if trace := solver.demonstrate(problem, options, options.form, rng):
+                    sample = grade_trajectory(rules, problem, Trajectory.of(trace.text))
                     sample.answer = sample.extracted
                     samples.append(sample)
                     advance()

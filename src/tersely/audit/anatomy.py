@@ -8,12 +8,10 @@ from typing import Literal
 
 from tersely.core.records import Trace
 from tersely.core.text import REPEATS, ends_in_loop
+from tersely.core.trajectory import Trajectory
 from tersely.data.entries import Entry
-from tersely.tasks import Move, Puzzle
-from tersely.tasks.conclusions import first_conclusion, sentence_end
-from tersely.tasks.puzzles.forms import Action, parse, write
-from tersely.tasks.puzzles.replay import replay
-from tersely.tasks.verdicts import judge
+from tersely.tasks import Solver
+from tersely.tasks.conclusions import sentence_end
 
 Kind = Literal["needed", "answer", "dead end", "loop", "after"]
 
@@ -67,25 +65,29 @@ def dissect(entry: Entry, accepted: str | None) -> Anatomy:
     text = entry.reasoning
     if entry.hidden:  # a summary's turns and conclusions are not the reasoning's
         return Anatomy([Piece(0, len(text), None)] if text else [], exact=False)
-    if isinstance(entry.task, Puzzle):
-        trace = replay(entry.task, entry.problem, text)
+    if solver := entry.task.solver:
+        trace = entry.task.read_trace(entry.problem, text)
         if len(trace.steps) > trace.stray_steps:
-            return _from_trace(entry, entry.task, trace)
+            return _from_trace(entry, solver, trace)
     anatomy = _from_prose(text)
-    if (first := first_conclusion(entry.task, entry.problem, text, accepted)) is not None:
+    if (first := entry.task.first_conclusion(entry.problem, text, accepted)) is not None:
         _conclude(anatomy, first, sentence_end(text, first))
     return anatomy
 
 
-def _from_trace(entry: Entry, task: Puzzle, trace: Trace) -> Anatomy:
+def _from_trace(entry: Entry, solver: Solver, trace: Trace) -> Anatomy:
     steps, text = trace.steps, entry.reasoning
     edges = [0, *(step.span[0] for step in steps[1:]), len(text)]
     seen: Counter[tuple] = Counter()
     arrival = next(
-        (i for i, s in enumerate(steps) if not s.fault and task.solved(s.next_state, entry.problem.goal)),
+        (i for i, s in enumerate(steps) if not s.fault and solver.solved(entry.problem, s.next_state)),
         None,
     )
-    path = set() if arrival is None else set(replay(task, entry.problem, text[: edges[arrival + 1]]).path)
+    path = (
+        set()
+        if arrival is None
+        else set(entry.task.read_trace(entry.problem, text[: edges[arrival + 1]]).path)
+    )
     pieces = []
     for index, step in enumerate(steps):
         seen[step.state, step.move] += 1
@@ -144,10 +146,8 @@ def prune(entry: Entry, anatomy: Anatomy, accepted: str | None) -> str | None:
     task, problem, text, pieces = entry.task, entry.problem, entry.reasoning, anatomy.pieces
     if anatomy.first is None:
         return None
-    if anatomy.exact and isinstance(task, Puzzle):
-        trace = replay(task, problem, text)
-        path = [Action(s.state, Move(s.move, s.next_state)) for s in map(trace.steps.__getitem__, trace.path)]
-        drafts = [write(task, problem, path, parse(task, problem, text)[0]).text]
+    if anatomy.exact and task.solver:
+        drafts = [task.solver.pruned(problem, text)]
     else:
         # With no tags, the last step is the answer as it was given. A dead end may hold a needed result.
         closing = text[pieces[-1].start :] if entry.final is None and pieces[-1].kind != "answer" else ""
@@ -156,12 +156,12 @@ def prune(entry: Entry, anatomy: Anatomy, accepted: str | None) -> str | None:
             for kinds in (("needed", "answer"), ("needed", "answer", "dead end"))
         )
         drafts = [
-            each + closing for each in kept if first_conclusion(task, problem, each, accepted) is not None
+            each + closing for each in kept if task.first_conclusion(problem, each, accepted) is not None
         ]
     for draft in drafts:
         if (
             len(draft.strip()) < len(text.strip())
-            and judge(task, problem, entry.response(draft)).status == "correct"
+            and task.judge(problem, Trajectory.of(entry.response(draft))).status == "correct"
         ):
             return entry.response(draft)
     return None

@@ -14,9 +14,10 @@ from tersely.audit.findings import AuditRow, Cap, Findings, Point
 from tersely.core.records import UNJUDGED
 from tersely.core.results import Sample
 from tersely.core.text import estimate_tokens
+from tersely.core.trajectory import Trajectory
 from tersely.data.entries import Entry
 from tersely.evaluation.metrics import gain_interval, in_blocks, summarise
-from tersely.tasks.verdicts import grade_response
+from tersely.evaluation.samples import grade_trajectory
 
 LONG_DEPTH = 20
 SWITCHES = 4  # abandoned approaches that make underthinking
@@ -37,7 +38,9 @@ class Measured(NamedTuple):
 
 def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tuple[Measured, Anatomy]:
     task, text, final = entry.task, entry.reasoning, entry.final or ""
-    sample = grade_response(task, entry.problem, entry.response(), entry.finish_reason, id=entry.id)
+    sample = grade_trajectory(
+        task, entry.problem, Trajectory.of(entry.response(), entry.finish_reason), entry.id
+    )
     correct = sample.status == "correct"
     anatomy = dissect(entry, sample.extracted if correct else None)
     guess = count or estimate_tokens

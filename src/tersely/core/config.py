@@ -3,11 +3,11 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Self
 from urllib.parse import unquote
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_serializer, model_validator
 
 from tersely.core.errors import InputError, quote
 
@@ -20,10 +20,7 @@ class Config(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return values
+        return _among(values, cls.model_fields)
 
     @classmethod
     def read(cls, values: Mapping[str, Any], source: str) -> Self:
@@ -39,15 +36,68 @@ class Config(BaseModel):
         return location
 
 
+class Composed(Config):
+    """Settings that are made of parts, the fields that are configs too. A part's keys are written flat."""
+
+    @classmethod
+    def parts(cls) -> dict[str, Config]:
+        return {
+            name: field.default
+            for name, field in cls.model_fields.items()
+            if isinstance(field.default, Config)
+        }
+
+    @classmethod
+    def flat_keys(cls) -> list[str]:
+        parts = cls.parts()
+        return [
+            key
+            for name in cls.model_fields
+            for key in (type(parts[name]).model_fields if name in parts else [name])
+        ]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if not isinstance(_among(values, cls.flat_keys()), Mapping):
+            return values
+        nested = {key: value for key, value in values.items() if key in cls.model_fields}
+        for name, default in cls.parts().items():
+            given = {key: value for key, value in values.items() if key in type(default).model_fields}
+            nested[name] = default.model_dump(exclude_unset=True) | given
+        return nested
+
+    @model_serializer(mode="wrap")
+    def _flat(self, handler: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        values = handler(self)
+        for name in self.parts():
+            values |= values.pop(name, {})
+        return values
+
+
+def _among(values: Any, keys: Collection[str]) -> Any:
+    for key in values if isinstance(values, Mapping) else ():
+        if key not in keys:
+            raise ValueError(unknown("key", key, keys))
+    return values
+
+
+def one_of(kind: str, *registries: Collection[str]) -> AfterValidator:
+    """For a field that names an entry of a registry."""
+
+    def check(name: str) -> str:
+        if name not in (known := [each for registry in registries for each in registry]):
+            raise ValueError(unknown(kind, name, known))
+        return name
+
+    return AfterValidator(check)
+
+
 def explain(error: ValidationError, place: Callable[[tuple], tuple] = tuple) -> str:
     """The first thing that is wrong, and where."""
     first = error.errors()[0]
     where = ".".join(map(str, place(first["loc"])))
     message = first["msg"].removeprefix("Value error, ")
-    if first["type"] == "union_tag_invalid":
-        message = unknown("kind", first["ctx"]["tag"], re.findall(r"[\w-]+", first["ctx"]["expected_tags"]))
-    elif first["type"] == "union_tag_not_found":
-        message = f"it needs the key {first['ctx']['discriminator']}"
     return f"{where}: {message}" if where else message
 
 

@@ -1,14 +1,14 @@
 """Problems, and what is read from a response to one."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
-from tersely.core.trajectory import Chat
+from tersely.core.trajectory import Chat, Tokens, Trajectory
 
 State = TypeVar("State", bound=Hashable)
 Status = Literal["correct", "wrong", "no_answer", "truncated", "error", "ungraded"]
-FinishReason = Literal["stop", "length"]
+Form = Literal["paper", "compact"]  # of a puzzle's trace
 
 THOUGHT = "<|latent|>"  # stands in a response for one continuous thought
 UNJUDGED = ("error", "ungraded")  # these say nothing about the model
@@ -21,39 +21,6 @@ class Problem(Generic[State]):
     start: State
     goal: State
     history: Chat = ()  # the turns before the one that asks it, such as a system prompt
-
-
-@dataclass(frozen=True, slots=True)
-class Rollout:
-    """One response as the model sampled it. `ids` include the stop token and `text` does not."""
-
-    prompt_ids: list[int]
-    ids: list[int]
-    logprobs: list[float]
-    text: str
-    finish_reason: FinishReason
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    """What one call to a model gave, and its cost. A strategy's drafts are these too, without a cost."""
-
-    text: str
-    finish_reason: Literal["stop", "length", "cut"]  # cut: the caller ended it, and it could go on
-    confidence: float | None = None  # the mean log-prob of its tokens
-    tokens: int = 0
-    prompt_tokens: int = 0
-    estimated: bool = False  # the server gave no counts
-    seconds: float = 0.0
-    model: str = ""  # as a server named it in its reply
-
-    @property
-    def finished(self) -> bool:
-        return self.finish_reason == "stop"
-
-    @property
-    def ending(self) -> FinishReason:
-        return "stop" if self.finished else "length"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,3 +63,38 @@ class Verdict:
     extracted: str | None  # the plain answer
     reason: str
     trace: Trace
+
+
+class Move(NamedTuple, Generic[State]):
+    text: str
+    next_state: State
+
+
+class Demonstration(NamedTuple):
+    """A response to imitate."""
+
+    text: str
+    masked: Sequence[tuple[int, int]] = ()  # character spans that take no loss
+    finished: bool = True  # the response stops here, as opposed to breaking off
+
+
+class Episode(NamedTuple):
+    """A trajectory that a local model played, once it is graded."""
+
+    problem: Problem
+    trajectory: Trajectory
+    verdict: Verdict
+    first: "Episode | None" = None  # its first attempt by itself, where it could revise that
+
+    @property
+    def correct(self) -> bool:
+        return self.verdict.status == "correct"
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.trajectory.tokens
+
+    @property
+    def length(self) -> int:
+        """The tokens that the model wrote."""
+        return self.tokens.loss_mask.count(1)

@@ -142,6 +142,7 @@ class Metrics(BaseModel):
     tokens: float | None = Field(default=None, description="a sample")
     entropy: float | None = Field(default=None, description="a sampled token's mean surprise, in nats")
     clipped: float | None = Field(default=None, description="the share of tokens outside the trust region")
+    grad_norm: float | None = Field(default=None, description="before clipping")
     value_loss: float | None = Field(default=None, description="PPO's squared error, a token")
     wrong_to_right: float | None = Field(default=None, description="between two attempts, like the next")
     right_to_wrong: float | None = None
@@ -150,6 +151,18 @@ class Metrics(BaseModel):
     kept: int | None = Field(
         default=None, description="in a checked stage's last row, the update handed back"
     )
+
+
+class Rollout(BaseModel):
+    """A line of `rollouts/NAME.jsonl`: an episode that the stage sampled."""
+
+    update: int
+    problem: str
+    answer: str | None
+    response: str = Field(description="all that follows the prompt, as the model's tokenizer decodes it")
+    status: Status
+    tokens: int = Field(description="that the model wrote")
+    score: float | None = Field(description="its reward, in an rl stage")
 
 
 class Summary(BaseModel):

@@ -1,14 +1,14 @@
 """A trajectory: the turns of a chat, each with its role and its parts."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
 
 from tersely.core.thinking import CLOSE, OPEN, split_thinking
 
 Role = Literal["system", "user", "assistant", "tool"]
 PartKind = Literal["text", "thinking", "tool_call", "tool_result", "image"]
-FinishReason = Literal["stop", "length", "error"]
+FinishReason = Literal["stop", "length", "error", "interrupted"]  # the last by its caller, and it could go on
 
 # Servers' and logs' own words, in lower case. Any other, such as content_filter or abort, is an error.
 STOPPED = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "end", "complete", "completed"}
@@ -35,10 +35,31 @@ class Part:
     summary: bool = False  # the text only sums up thinking that is hidden
 
 
+class Tokens(NamedTuple):
+    """A prompt and its completion, as a local model reads them."""
+
+    prompt_ids: list[int]
+    ids: list[int]  # with the stop token
+    loss_mask: bytes  # 1 for each of `ids` that training learns from
+    logprobs: Sequence[float] = ()  # where it was sampled
+
+    def then(self, other: "Tokens", known: int = 0) -> "Tokens":
+        """One sequence in which the other follows, less the `known` start of its prompt."""
+        between = other.prompt_ids[known:]
+        return Tokens(
+            self.prompt_ids,
+            self.ids + between + other.ids,
+            self.loss_mask + bytes(len(between)) + other.loss_mask,
+            self.logprobs and [*self.logprobs, *[0.0] * len(between), *other.logprobs],
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Turn:
     role: Role
     parts: tuple[Part, ...]
+    raw: str | None = field(default=None, compare=False, repr=False)  # as it was written, tags and all
+    tokens: Tokens | None = field(default=None, compare=False, repr=False)  # where a local model wrote it
 
     @classmethod
     def of(cls, role: Role, text: str) -> Self:
@@ -46,11 +67,12 @@ class Turn:
         return cls(role, (Part("text", text),))
 
     @classmethod
-    def parse(cls, response: str, opened: bool = False) -> Self:
+    def parse(cls, response: str, opened: bool = False, tokens: Tokens | None = None) -> Self:
         """An assistant's turn from its tagged text. `opened` says that the prompt had the opening tag."""
         reasoning, reply = split_thinking(response, opened)
         thinking = () if reasoning is None else (Part("thinking", reasoning, closed=reply is not None),)
-        return cls("assistant", thinking if reply is None else (*thinking, Part("text", reply)))
+        parts = thinking if reply is None else (*thinking, Part("text", reply))
+        return cls("assistant", parts, None if opened else response, tokens)
 
     def of_kind(self, *kinds: PartKind) -> list[Part]:
         return [part for part in self.parts if part.kind in kinds]
@@ -94,6 +116,14 @@ class Turn:
 Chat = tuple[Turn, ...]
 
 
+def as_messages(chat: Chat) -> list[dict[str, Any]]:
+    messages = [turn.message() for turn in chat]
+    for message in messages:
+        if isinstance(message["content"], str):
+            message["content"] = message["content"].strip()
+    return messages
+
+
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Token counts, each None where it is unknown. Reasoning tokens are part of the completion's."""
@@ -101,6 +131,8 @@ class Usage:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
+    estimated: bool = False  # the server gave no counts
+    seconds: float = 0.0
 
     @classmethod
     def from_openai(cls, usage: Mapping[str, Any]) -> Self:
@@ -127,8 +159,44 @@ class Trajectory:
 
     turns: Chat
     finish_reason: FinishReason = "stop"
-    usage: Usage = Usage()
+    usage: Usage = Usage()  # of the last turn, like the next two
+    mean_logprob: float | None = None
+    model: str = ""  # as a server named it
+
+    @classmethod
+    def of(
+        cls, response: str, finish_reason: FinishReason = "stop", mean_logprob: float | None = None
+    ) -> Self:
+        """A reply by itself."""
+        return cls((Turn.parse(response),), finish_reason, mean_logprob=mean_logprob)
 
     @property
     def reply(self) -> Turn | None:
         return self.turns[-1] if self.turns and self.turns[-1].role == "assistant" else None
+
+    @property
+    def response(self) -> str:
+        """The reply's whole text, with its thinking."""
+        return "" if (reply := self.reply) is None else reply.tagged if reply.raw is None else reply.raw
+
+    @property
+    def finished(self) -> bool:
+        return self.finish_reason == "stop"
+
+    @property
+    def ending(self) -> FinishReason:
+        """As a user is told it."""
+        return "length" if self.finish_reason == "interrupted" else self.finish_reason
+
+    @property
+    def written(self) -> int:
+        """The tokens that a sampler counted for the reply."""
+        return self.usage.completion_tokens or 0
+
+    @property
+    def tokens(self) -> Tokens:
+        """The turns that a local model wrote as one sequence, in which what came between them is masked."""
+        whole, *later = (turn.tokens for turn in self.turns if turn.tokens)
+        for turn in later:
+            whole = whole.then(turn, known=len(whole.prompt_ids) + len(whole.ids))
+        return whole

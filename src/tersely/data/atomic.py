@@ -1,9 +1,10 @@
 """Writes that a crash cannot leave half done."""
 
+import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,18 +20,26 @@ def atomic(path: Path) -> Iterator[Path]:
     partial = path.with_name(path.name + PARTIAL)
     _remove(partial)
     try:
-        yield partial
-        for file in partial.iterdir() if partial.is_dir() else [partial]:
-            if file.is_file():
-                with file.open("rb+") as stream:
-                    os.fsync(stream.fileno())
-        partial.replace(path)
+        with naming_failures(path):
+            yield partial
+            for file in partial.rglob("*") if partial.is_dir() else [partial]:
+                if file.is_file():
+                    with file.open("rb+") as stream:
+                        os.fsync(stream.fileno())
+            partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+@contextmanager
+def naming_failures(path: Path) -> Iterator[None]:
+    """A write that fails, as on a full disk, raises an OSError with this path."""
+    try:
+        yield
     except Exception as error:
         if number := _error_number(error):
             raise OSError(number, os.strerror(number), str(path)) from error
         raise
-    finally:
-        _remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -51,3 +60,12 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def digest_files(files: Iterable[Path]) -> str:
+    """A hash of their content, in the order of their names."""
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()

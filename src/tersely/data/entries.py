@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tersely.core.records import Problem
 from tersely.core.thinking import CLOSE, OPEN
+from tersely.core.trajectory import FinishReason
 from tersely.data.rows import Found, stream_replies
 from tersely.data.tables.sources import Source
 from tersely.tasks import Task
@@ -23,7 +24,7 @@ class Entry:
     reasoning: str  # with no thinking tags, the whole response
     final: str | None  # what follows the reasoning; None if nothing sets them apart
     hidden: bool  # the reasoning was paid for, but the log has at most a summary of it
-    finish_reason: str
+    finish_reason: FinishReason
     tokens: int | None
     reasoning_tokens: int | None
     difficulty: str | None
@@ -42,13 +43,13 @@ def read_log(
 
 
 def _entry(found: Found) -> Entry:
-    row, trajectory = found.row, found.trajectory
-    assert trajectory and trajectory.reply
+    row, trajectory = found.row, found.row.trajectory
+    assert trajectory.reply
     reply, counted = trajectory.reply, trajectory.usage.reasoning_tokens
     thoughts = reply.of_kind("thinking")
     shown = len(reply.thinking.encode()) + UNSEEN_TOKENS if thoughts and counted else 0
     apart = bool(thoughts or counted)
-    cut = bool(thoughts) and not thoughts[-1].closed and row.finish_reason != "error"
+    cut = bool(thoughts) and not thoughts[-1].closed and trajectory.finish_reason != "error"
     return Entry(
         found.place,
         row.id,
@@ -58,8 +59,8 @@ def _entry(found: Found) -> Entry:
         reasoning=reply.thinking if apart else reply.text,
         final=reply.text if apart else None,
         hidden=any(part.summary for part in thoughts) or (counted or 0) > shown,
-        finish_reason="length" if cut else row.finish_reason,
-        tokens=row.tokens,
+        finish_reason="length" if cut else trajectory.finish_reason,
+        tokens=trajectory.usage.completion_tokens,
         reasoning_tokens=counted,
         difficulty=found.difficulty,
     )

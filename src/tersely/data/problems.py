@@ -13,7 +13,7 @@ from tersely.data.logs import read_chat
 from tersely.data.logs.messages import read_parts
 from tersely.data.replies import Cells
 from tersely.data.tables.columns import NAMES, Unclear, cell_text, decoded, filled, read_golds, read_options
-from tersely.tasks import TASKS, Puzzle, Task, load_task
+from tersely.tasks import TASKS, Task, load_task
 
 DEFAULT_TASK = "math"
 FLAG = re.compile(r"-?1|0|true|false|(?:in)?correct|right|wrong|pass(?:ed)?|fail(?:ed)?", re.IGNORECASE)
@@ -146,7 +146,7 @@ def _lettered(task: Task, cells: Cells, gold: str) -> dict[str, str]:
 
 
 def read_problem(task: Task, cells: Cells, text: str, history: Chat) -> Problem:
-    if isinstance(task, Puzzle):
+    if task.solver:
         target = cell_text(cells.get("target"))
         problem = _read(task, f"{text} -> {target}" if target and "->" not in text else text, ())
     else:

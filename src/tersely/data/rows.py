@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tersely.core.config import unknown
 from tersely.core.errors import InputError
 from tersely.core.records import Problem
-from tersely.core.trajectory import Trajectory
+from tersely.core.trajectory import Trajectory, Turn
 from tersely.data import problems
 from tersely.data.checks import Checks
 from tersely.data.logs import batch, read_chat
@@ -17,6 +17,7 @@ from tersely.data.tables.sources import Source, label, read_records, source_file
 from tersely.tasks import Task
 
 DEFAULT_TASK = problems.DEFAULT_TASK
+UNANSWERED = Trajectory(())
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +26,12 @@ class Row:
     problem: Problem
     id: str | None = None
     answer: str | None = None
-    response: str = ""
-    finish_reason: str = "stop"
-    tokens: int | None = None
-    rejected: str = ""  # of a preference pair, whose chosen side is `response`
+    trajectory: Trajectory = UNANSWERED  # its reply alone, as the turns before that are in the problem
+    rejected: str = ""  # of a preference pair, whose chosen side is the reply
+
+    @property
+    def response(self) -> str:
+        return self.trajectory.response
 
 
 class Found(NamedTuple):
@@ -37,7 +40,6 @@ class Found(NamedTuple):
     row: Row
     place: str
     stated: bool  # whether the source holds the problem's text
-    trajectory: Trajectory | None
     difficulty: str | None
 
 
@@ -123,12 +125,19 @@ def _found(cells: Cells, place: str, task: Task | None, checks: Checks, lenient:
     checks.see(task, problem, cells, place, stated)
     answer, rejected = task.gold(problem) or _given_answer(cells), _rejected(cells)
     if trajectory and trajectory.reply:
-        response = (None if cells.get("reasoning") else cells.written) or trajectory.reply.tagged
-        finish_reason, tokens = trajectory.finish_reason, trajectory.usage.completion_tokens
-        row = Row(task, problem, id, answer, response, finish_reason, tokens, rejected)
+        written = (None if cells.get("reasoning") else cells.written) or None
+        reply = Turn("assistant", trajectory.reply.parts, written)
+        row = Row(
+            task,
+            problem,
+            id,
+            answer,
+            Trajectory((reply,), trajectory.finish_reason, trajectory.usage),
+            rejected,
+        )
     else:
         row = Row(task, problem, id, answer)
-    return Found(row, place, stated, trajectory, cell_text(cells.get("difficulty")) or None)
+    return Found(row, place, stated, cell_text(cells.get("difficulty")) or None)
 
 
 def _given_answer(cells: Cells) -> str | None:

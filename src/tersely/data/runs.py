@@ -14,9 +14,10 @@ import tomli_w
 from filelock import FileLock, Timeout
 
 from tersely.core.errors import InputError
-from tersely.core.results import RUN_FORMAT, Preflight, Sample, Summary
+from tersely.core.results import RUN_FORMAT, Preflight, Sample, StageCost, Summary
 from tersely.data.atomic import PARTIAL, write_text
 
+TOTALS = ("supervised_tokens", "sampled_tokens", "seconds")  # the metrics that are sums
 LOCK = ".tersely-lock"
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file browsers leave in any folder
 RECORDED = ("tersely", "versions", "fingerprint", "inputs")  # what a run's config.toml adds to its settings
@@ -140,10 +141,16 @@ class Run:
         with self._reading("metrics.jsonl") as text:
             return [json.loads(line) for line in text.split("\n") if line]
 
-    def write_metrics(self, stage: str, rows: list[dict[str, Any]]) -> None:
+    def write_logs(self, stage: str, metrics: list[dict[str, Any]], rollouts: list[dict[str, Any]]) -> None:
         """Replace one stage's rows, so that those logged after its last checkpoint are not doubled."""
-        rows = [row for row in self.metrics() if row["stage"] != stage] + rows
-        write_text(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+        metrics = [row for row in self.metrics() if row["stage"] != stage] + metrics
+        for name, rows in {"metrics.jsonl": metrics, f"rollouts/{stage}.jsonl": rollouts}.items():
+            if rows:
+                write_text(self.path / name, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def cost(self, stage: str) -> StageCost:
+        rows = [row for row in self.metrics() if row["stage"] == stage]
+        return StageCost(name=stage, **{key: sum(row.get(key, 0) for row in rows) for key in TOTALS})
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[str]:

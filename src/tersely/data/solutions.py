@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tersely.core.errors import InputError
+from tersely.core.trajectory import Trajectory
 from tersely.data.problems import DEFAULT_TASK, asking, read_problem
 from tersely.data.replies import Cells, split_record
 from tersely.data.rows import Row
@@ -37,4 +38,6 @@ def _labelled(task: Task, cells: Cells, given: Mapping[str, object]) -> tuple[Ro
     if asked is None:
         raise InputError("it has no 'problem' field; pass --field problem=NAME")
     problem = read_problem(task, Cells.of({}, {}, cells.named), asked.text, history)
-    return Row(task, problem, response="\n".join(lines)), None if first_wrong == "-1" else int(first_wrong)
+    return Row(
+        task, problem, trajectory=Trajectory.of("\n".join(lines))
+    ), None if first_wrong == "-1" else int(first_wrong)

@@ -15,8 +15,8 @@ from tersely.core.records import UNJUDGED, Problem
 from tersely.core.results import Choice, Comparison, Result, Sample
 from tersely.core.text import runs_away
 from tersely.data.rows import Row
+from tersely.evaluation.samples import grade_trajectory
 from tersely.tasks import Task
-from tersely.tasks.verdicts import grade_response
 from tersely.tasks.votes import Poll
 
 Z = NormalDist().inv_cdf(0.975)
@@ -88,7 +88,9 @@ def majority(task: Task, problem: Problem, samples: Sequence[Sample]) -> float:
 
 
 def cons_at_k(rows: Sequence[Row], samples: Sequence[Sample], ks: Collection[int]) -> dict[int, float]:
-    asked = {grade_response(row.task, row.problem, "").key: (row.task, row.problem) for row in rows}
+    asked = {
+        grade_trajectory(row.task, row.problem, row.trajectory).key: (row.task, row.problem) for row in rows
+    }
     groups = by_problem(samples).items()
     shares = [[in_blocks([group], k, partial(majority, *asked[key])) for k in ks] for key, group in groups]
     return dict(zip(ks, np.mean(shares, axis=0).tolist(), strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 from tersely.core.records import UNJUDGED
 from tersely.data.rows import Row
 from tersely.evaluation.metrics import gain_interval, majority
-from tersely.tasks.verdicts import grade_response
+from tersely.evaluation.samples import grade_trajectory
 
 
 def selection(rows: Sequence[Row], scores: Sequence[float]) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def selection(rows: Sequence[Row], scores: Sequence[float]) -> dict[str, Any]:
         groups[row.task, row.problem].append((row, score))
     table, ranks = [], []
     for (task, problem), scored in groups.items():
-        graded = ((grade_response(task, problem, row.response, row.finish_reason), s) for row, s in scored)
+        graded = ((grade_trajectory(task, problem, row.trajectory), s) for row, s in scored)
         if not (group := [(sample, score) for sample, score in graded if sample.status not in UNJUDGED]):
             continue
         right = np.array([sample.status == "correct" for sample, _ in group])

@@ -3,16 +3,15 @@
 import math
 import string
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
+from pydantic import Field, model_validator
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedTokenizerFast
 
+from tersely.core.config import Config
 from tersely.core.decoding import MAX_TOKENS
-from tersely.models.base import Shape
-from tersely.tasks import Puzzle
-from tersely.tasks.puzzles.forms import KEYWORDS
 
 END, UNKNOWN = "<end>", "<unk>"
 EMBEDDING_SCALE = 0.15
@@ -20,9 +19,23 @@ PERIODS = (2, 3, 4, 5, 7, 11, 17, 29, 53, 101, 211, 431)
 LOG_FREQUENCIES = (0.5, 1, 2, 4, 8, 16)
 
 
-def scratch_tokenizer(task: Puzzle) -> PreTrainedTokenizerFast:
+class Shape(Config):
+    """The size of a scratch model."""
+
+    width: int = Field(64, ge=8, le=4096)
+    layers: int = Field(4, ge=1, le=64)
+    heads: int = Field(4, ge=1)
+
+    @model_validator(mode="after")
+    def _divisible(self) -> Self:
+        if self.width % (4 * self.heads):
+            raise ValueError("width must be a multiple of 4 x heads")
+        return self
+
+
+def scratch_tokenizer(task_words: Sequence[str]) -> PreTrainedTokenizerFast:
     """One token for each of the task's words; any other word or number is spelled out."""
-    words = list(dict.fromkeys([END, UNKNOWN, *KEYWORDS, *task.vocabulary(), *string.digits]))
+    words = list(dict.fromkeys([END, UNKNOWN, *task_words, *string.digits]))
     pieces = ["##" + word for word in words if len(word) == 1 and (word.isalnum() or word == "/")]
     vocabulary = {token: index for index, token in enumerate(words + pieces)}
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=UNKNOWN))

@@ -1,16 +1,17 @@
 """Find a model's files, and tell one state of them from another."""
 
-import hashlib
 import json
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from tersely.core.errors import InputError
+from tersely.data.atomic import digest_files
 from tersely.data.runs import Run
 
-CARD_FILE = "tersely.json"
+METADATA_FILE = "tersely.json"
 HEAD_FILE = "head.safetensors"  # a scorer has one
+ADAPTER_FOLDER = "adapter"  # of a model that was trained with LoRA, beside its merged weights
 ADAPTER_FILE = "adapter_config.json"  # PEFT's
 SEEN_FILE = "seen_problems.txt"  # the ids of those that it was trained or validated on
 GENERATION_FILE = "generation_config.json"
@@ -52,7 +53,7 @@ def _snapshot(name: str) -> Path:
 
     if not are_progress_bars_disabled():
         disable_progress_bars()
-    wanted = ["config.json", GENERATION_FILE, ADAPTER_FILE, CARD_FILE, SEEN_FILE]
+    wanted = ["config.json", GENERATION_FILE, ADAPTER_FILE, METADATA_FILE, SEEN_FILE]
     try:
         return Path(snapshot_download(name, allow_patterns=wanted))
     except (OSError, ValueError) as error:
@@ -86,11 +87,7 @@ def weights_stamp(source: str) -> str:
     if not Path(source).is_dir():
         own = settings_folder(source).name
     else:
-        digest = hashlib.sha256()
-        for file in sorted(file for file in Path(source).iterdir() if file.suffix in LOADED):
-            with file.open("rb") as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
-        own = digest.hexdigest()
+        own = digest_files(file for file in Path(source).iterdir() if file.suffix in LOADED)
     return own[:16] + (weights_stamp(base) if (base := adapter_base(source)) else "")
 
 

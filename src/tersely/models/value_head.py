@@ -9,7 +9,7 @@ from tersely.models.local import LocalModel
 class ValueHead(nn.Linear):
     def __init__(self, model: LocalModel) -> None:
         width = model.network.get_output_embeddings().in_features
-        super().__init__(width, 1, device=model.network.device)
+        super().__init__(width, 1, device=model.placement.device)
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
 

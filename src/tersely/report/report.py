@@ -14,8 +14,7 @@ from tersely.evaluation.metrics import compare
 from tersely.report import charts, tables
 from tersely.report.render import render
 from tersely.report.trees import Tree, lay_out
-from tersely.tasks import Puzzle, load_task
-from tersely.tasks.puzzles.replay import replay
+from tersely.tasks import load_task
 
 EXAMPLES = 20
 
@@ -113,9 +112,9 @@ def _examples(samples: Mapping[str, Sequence[Sample]]) -> dict[str, list[Panel]]
 def _tree(sample: Sample) -> Tree | None:
     try:
         task = load_task(sample.task)
-        if not isinstance(task, Puzzle):
+        if not (solver := task.solver):
             return None
         problem = task.read_problem(sample.problem)
     except InputError:  # it is someone's code, or its word list is gone; the text is still shown
         return None
-    return lay_out(task, problem, replay(task, problem, sample.response))
+    return lay_out(solver, problem, task.read_trace(problem, sample.response))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tersely.core.records import Problem, Trace
-from tersely.tasks import Puzzle
+from tersely.tasks import Solver
 
 MAX_STEPS = 200  # drawn
 MAX_LABEL = 24
@@ -29,15 +29,15 @@ class Tree:
     hidden: int
 
 
-def lay_out(task: Puzzle, problem: Problem, trace: Trace) -> Tree:
-    nodes = [Node(task.write_state(problem.start), "the start", "start")]
+def lay_out(solver: Solver, problem: Problem, trace: Trace) -> Tree:
+    nodes = [Node(solver.write_state(problem.start), "the start", "start")]
     # A move on the path is marked each time it is made, or a path could seem to jump between branches.
     path = {(trace.steps[index].state, trace.steps[index].move) for index in trace.path}
     children: list[list[int]] = [[]]
     for index, step in enumerate(trace.steps[:MAX_STEPS]):
         parent = 0 if step.parent is None else step.parent + 1
         kind = "invalid" if step.fault else "path" if (step.state, step.move) in path else "detour"
-        note = f"step {index + 1}: {step.fault or 'leads to ' + task.write_state(step.next_state)}"
+        note = f"step {index + 1}: {step.fault or 'leads to ' + solver.write_state(step.next_state)}"
         nodes.append(Node(step.move[:MAX_LABEL], note, kind, nodes[parent]))
         children[parent].append(index + 1)
         children.append([])

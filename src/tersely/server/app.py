@@ -16,10 +16,10 @@ from starlette.requests import ClientDisconnect
 
 from tersely.core.config import explain
 from tersely.core.errors import CallError, InputError
-from tersely.models.connection import Denial, Refusal
+from tersely.inference.backends.openai.connection import Denial, Refusal
 from tersely.server.answers import Answer, Service
-from tersely.server.asks import Ask
 from tersely.server.guards import admit, read_body
+from tersely.server.requests import ChatRequest
 
 Result = TypeVar("Result")
 
@@ -46,14 +46,16 @@ def build_app(service: Service, key: str | None) -> FastAPI:
     @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
         try:
-            ask = Ask.model_validate_json(await read_body(request))
+            chat_request = ChatRequest.model_validate_json(await read_body(request))
         except ValidationError as error:
             raise InputError(explain(error)) from None
-        answer = Answer(service, ask)
+        answer = Answer(service, chat_request)
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": service.name}
-        if not ask.stream:
+        if not chat_request.stream:
             return JSONResponse(head | await _while_connected(request, _whole(answer)))
-        events = _events(answer, head, bool(ask.stream_options and ask.stream_options.include_usage))
+        events = _events(
+            answer, head, bool(chat_request.stream_options and chat_request.stream_options.include_usage)
+        )
         first = await _while_connected(request, anext(events))  # so that an early failure has its status
         return StreamingResponse(_after(first, events), media_type="text/event-stream")
 
@@ -90,7 +92,8 @@ async def _while_connected(request: Request, work: Awaitable[Result]) -> Result:
 
 async def _whole(answer: Answer) -> dict[str, Any]:
     choices: list[dict[str, Any]] = [
-        {"index": index, "message": {"role": "assistant", "content": ""}} for index in range(len(answer.jobs))
+        {"index": index, "message": {"role": "assistant", "content": ""}}
+        for index in range(len(answer.contexts))
     ]
     async with aclosing(answer.choices()) as deltas:
         async for each in deltas:

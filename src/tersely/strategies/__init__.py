@@ -11,10 +11,10 @@ from tersely.strategies.early_exit import EarlyExit
 from tersely.strategies.guided import Guided, RandomLegal
 from tersely.strategies.loop_cut import LoopCut
 from tersely.strategies.mcts import Mcts
-from tersely.strategies.program import Program
+from tersely.strategies.playing import Program, SelfCorrect
 from tersely.strategies.prompting import Aot, Concise, Cot, Direct, Single
 from tersely.strategies.race import FirstToFinish
-from tersely.strategies.refinement import Reflexion, SelfCorrect, SelfRefine
+from tersely.strategies.refinement import Reflexion, SelfRefine
 from tersely.strategies.selecting import BestOfN, Retry
 from tersely.strategies.voting import Adaptive, SelfConsistency, Weighted
 from tersely.strategies.wait import Wait

@@ -1,4 +1,4 @@
-"""What a strategy provides. It is written for one problem; the backend batches the calls of many."""
+"""What a strategy provides. It is written for one problem; the sampler batches the calls of many."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
@@ -8,24 +8,24 @@ from pydantic import Field, PrivateAttr
 
 from tersely.core.config import Config
 from tersely.core.errors import InputError, Overflow
-from tersely.core.records import Reply
-from tersely.models.base import Need
-from tersely.models.job import Job, OutOfBudget
-from tersely.rewards.scorers import Assessment, Feedback, load_feedback
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import OutOfBudget, SolverContext
+from tersely.inference.sampler import Capability
+from tersely.rewards.scorers import Score, Scorer, load_scorer
 from tersely.tasks import Task
 
 
 class Strategy(Config):
     name: ClassVar[str]
-    uses: ClassVar[tuple[Need, ...]] = ()
+    uses: ClassVar[tuple[Capability, ...]] = ()
 
     budget: int | None = Field(None, ge=1, description="the most tokens that it may write for a problem")
 
     @abstractmethod
-    async def solve(self, job: Job) -> Reply:
-        """The response that answers the job. Keep `job.best` up to date, in case the budget runs out."""
+    async def solve(self, context: SolverContext) -> Trajectory:
+        """The answer. Keep `context.best` up to date, in case the budget runs out."""
 
-    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Need]:
+    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Capability]:
         """Refuse a task that it cannot serve. Returns what it needs of the model."""
         return set(self.uses)
 
@@ -42,14 +42,14 @@ class Strategy(Config):
         """It changes when a model of its own does."""
         return []
 
-    async def answer(self, job: Job) -> Reply:
-        job.budget = self.budget
+    async def answer(self, context: SolverContext) -> Trajectory:
+        context.budget = self.budget
         try:
-            return await self.solve(job)
+            return await self.solve(context)
         except (OutOfBudget, Overflow):
-            if not job.replies:
+            if not context.calls:
                 raise
-            return job.best
+            return context.best
 
 
 class Varying(Strategy):
@@ -57,12 +57,16 @@ class Varying(Strategy):
 
     temperature: float | None = Field(None, gt=0, le=100)
 
-    def varied(self, job: Job) -> float | None:
-        return self.temperature or job.varied
+    def varied(self, context: SolverContext) -> float | None:
+        return self.temperature or context.varied
 
-    async def sample(self, job: Job, count: int) -> list[Reply]:
-        replies = await job.ask([job.request(temperature=self.varied(job)) for _ in range(count)])
-        job.best = job.best if job.best.finished else max(replies, key=lambda reply: reply.finished)
+    async def sample(self, context: SolverContext, count: int) -> list[Trajectory]:
+        replies = await context.generate_all(
+            [context.request(temperature=self.varied(context)) for _ in range(count)]
+        )
+        context.best = (
+            context.best if context.best.finished else max(replies, key=lambda reply: reply.finished)
+        )
         return replies
 
 
@@ -73,13 +77,13 @@ class Scoring(Strategy):
 
     scorer: str | None = Field(None, min_length=1)
 
-    _feedback: dict[Task, Feedback] = PrivateAttr(default_factory=dict)
+    _feedback: dict[Task, Scorer] = PrivateAttr(default_factory=dict)
 
-    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Need]:
+    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Capability]:
         specs = {
             t: self.scorer or self.default_scorer or ("rules" if t.checkable else "judge") for t in tasks
         }
-        loaded = {spec: load_feedback(spec, trust_remote_code) for spec in set(specs.values())}
+        loaded = {spec: load_scorer(spec, trust_remote_code) for spec in set(specs.values())}
         for task, spec in specs.items():
             try:
                 loaded[spec].require(task)
@@ -90,11 +94,11 @@ class Scoring(Strategy):
 
     @property
     def stamp(self) -> list[object]:
-        return [each for feedback in self._feedback.values() for each in feedback.stamp]
+        return [each for scorer in self._feedback.values() for each in scorer.stamp]
 
-    async def assess(self, job: Job, drafts: Sequence[Reply]) -> list[Assessment]:
+    async def score(self, context: SolverContext, candidates: Sequence[Trajectory]) -> list[Score]:
         """A response that ran into the limit is never correct, so no scorer is paid to read it."""
-        whole = [draft for draft in drafts if draft.finish_reason != "length"]
-        views = iter(await self._feedback[job.task].assess(job, whole))
-        too_long = Assessment(0.0, advice="it was too long, and was cut off")
-        return [too_long if draft.finish_reason == "length" else next(views) for draft in drafts]
+        whole = [candidate for candidate in candidates if candidate.finish_reason != "length"]
+        views = iter(await self._feedback[context.task].score(context, whole))
+        too_long = Score(0.0, advice="it was too long, and was cut off")
+        return [too_long if candidate.finish_reason == "length" else next(views) for candidate in candidates]

@@ -7,13 +7,12 @@ from typing import Any
 from pydantic import Field
 
 from tersely.core.errors import InputError
-from tersely.core.records import Reply
-from tersely.models.base import Need
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
+from tersely.inference.sampler import Capability
 from tersely.strategies.base import Strategy
 from tersely.strategies.breadth_first import BreadthFirst
-from tersely.tasks import Puzzle, Task
-from tersely.tasks.puzzles.forms import closing, opening
+from tersely.tasks import Task
 
 
 class RandomLegal(Strategy):
@@ -23,42 +22,45 @@ class RandomLegal(Strategy):
 
     steps: int = Field(30, ge=1, le=10_000)
 
-    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Need]:
-        for task in (task for task in tasks if not isinstance(task, Puzzle)):
+    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Capability]:
+        for task in (task for task in tasks if not task.solver):
             raise InputError(f"{self.name} needs a puzzle's moves, and {task.name} has none; use single")
         return set()
 
     def guides(self, task: Task) -> bool:
-        return isinstance(task, Puzzle)
+        return task.solver is not None
 
-    async def solve(self, job: Job) -> Reply:
+    async def solve(self, context: SolverContext) -> Trajectory:
         """It never returns to a state on its path. From a dead end it starts again, and avoids that one."""
-        task, problem, form = job.task, job.problem, job.backend.card.form
-        assert isinstance(task, Puzzle)
+        solver, problem, form = context.task.solver, context.problem, context.sampler.metadata.form
+        assert solver
         text, path, dead = "", [problem.start], set[Any]()
-        while len(job.written) < self.steps and problem.start not in dead:
-            moves = [m for m in task.moves(path[-1]) if m.next_state not in dead and m.next_state not in path]
-            if not moves:
+        while len(context.reasoning) < self.steps and problem.start not in dead:
+            opening, steps = solver.next_steps(problem, path[-1], form)
+            space = " " * opening.endswith(" ")
+            options = {
+                space + step: state
+                for step, state in steps.items()
+                if state not in dead and state not in path
+            }
+            if not options:
                 dead.add(path[-1])
                 text, path = "", [problem.start]
                 continue
-            start = opening(task, problem, path[-1], path[-1], form)
-            lead = text + start.rstrip(" ")
-            options = {" " * start.endswith(" ") + m.text + closing(task, m, form): m for m in moves}
-            chosen = (
-                await self.choose(job, lead, tuple(options), bool(dead))
-                if len(moves) > 1
-                else next(iter(options))
-            )
-            job.written.append((text, (after := lead + chosen)[len(text) :]))
-            text, job.best = after, Reply(after, "length")
-            path.append(options[chosen].next_state)
-            if task.solved(path[-1], problem.goal):
-                return Reply(text, "stop")
-        return job.best
+            prefill, chosen = text + opening.rstrip(" "), next(iter(options))
+            if len(options) > 1:
+                chosen = await self.choose(context, prefill, tuple(options), bool(dead))
+            context.reasoning.append((text, text := prefill + chosen))
+            path.append(options[chosen])
+            context.best = Trajectory.of(text, "stop" if solver.solved(problem, path[-1]) else "length")
+            if context.best.finished:
+                break
+        return context.best
 
-    async def choose(self, job: Job, lead: str, options: tuple[str, ...], again: bool) -> str:
-        return random.Random(f"{job.seed} {job.problem} {len(job.written)}").choice(options)
+    async def choose(
+        self, context: SolverContext, prefill: str, options: tuple[str, ...], again: bool
+    ) -> str:
+        return random.Random(f"{context.seed} {context.problem} {len(context.reasoning)}").choice(options)
 
 
 class Guided(RandomLegal, BreadthFirst):
@@ -68,7 +70,7 @@ class Guided(RandomLegal, BreadthFirst):
 
     width: int = Field(1, ge=1, le=1)
 
-    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Need]:
+    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Capability]:
         prose = [task for task in tasks if not self.guides(task)]
         needs = BreadthFirst.prepare(self, prose, trust_remote_code) if prose else set()
         return needs | {"masking"} if len(prose) < len(tasks) else needs
@@ -76,13 +78,15 @@ class Guided(RandomLegal, BreadthFirst):
     def control(self, tasks: Collection[Task]) -> str | None:
         return f"{RandomLegal.name}:steps={self.steps}" if all(map(self.guides, tasks)) else None
 
-    async def solve(self, job: Job) -> Reply:
-        return await (RandomLegal if self.guides(job.task) else BreadthFirst).solve(self, job)
+    async def solve(self, context: SolverContext) -> Trajectory:
+        return await (RandomLegal if self.guides(context.task) else BreadthFirst).solve(self, context)
 
-    async def choose(self, job: Job, lead: str, options: tuple[str, ...], again: bool) -> str:
-        request = job.request(
-            lead=lead,
-            options=options,
-            temperature=self.varied(job) if again else job.decoding.temperature,
+    async def choose(
+        self, context: SolverContext, prefill: str, options: tuple[str, ...], again: bool
+    ) -> str:
+        request = context.request(
+            prefill=prefill,
+            choices=options,
+            temperature=self.varied(context) if again else context.decoding.temperature,
         )
-        return (await job.write(request, aside=True)).text
+        return (await context.generate(request, aside=True)).response.removeprefix(prefill)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from tersely.core.records import Reply
 from tersely.core.text import REPEATS, ends_in_loop
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
 from tersely.strategies.cap import Forcing
 
 LOOKS_EVERY = 8  # tokens
@@ -29,6 +29,6 @@ class LoopCut(Forcing):
 
     repeats: int = Field(REPEATS, ge=1, le=100)
 
-    async def solve(self, job: Job) -> Reply:
-        request = job.request(max_tokens=self.allowance(job), watch=_UntilLoop(self.repeats))
-        return await self.conclude(job, request, await job.extend(request))
+    async def solve(self, context: SolverContext) -> Trajectory:
+        request = context.request(max_tokens=self.allowance(context), stop_callback=_UntilLoop(self.repeats))
+        return await self.conclude(context, request, await context.stream(request))

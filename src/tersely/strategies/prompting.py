@@ -7,12 +7,12 @@ from functools import lru_cache
 from pydantic import Field
 
 from tersely.core.errors import InputError
-from tersely.core.records import Problem, Reply
-from tersely.models.base import Need
-from tersely.models.job import Job
+from tersely.core.records import Form, Problem
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
+from tersely.inference.sampler import Capability
 from tersely.strategies.base import Strategy
-from tersely.tasks import Puzzle, Task, draw_problems
-from tersely.tasks.puzzles.forms import Form, write
+from tersely.tasks import Task, draw_problems
 from tersely.tasks.puzzles.styles import Style
 
 SHOTS = 10  # as in the paper
@@ -21,8 +21,8 @@ SHOTS = 10  # as in the paper
 class Single(Strategy):
     name = "single"
 
-    async def solve(self, job: Job) -> Reply:
-        return await job.extend(job.request())
+    async def solve(self, context: SolverContext) -> Trajectory:
+        return await context.stream(context.request())
 
 
 class Concise(Strategy):
@@ -31,11 +31,11 @@ class Concise(Strategy):
 
     request: str = "Be concise."
 
-    async def solve(self, job: Job) -> Reply:
-        plain = job.request()
-        return await job.extend(plain._replace(prompt=self.prompt(job, plain.prompt)))
+    async def solve(self, context: SolverContext) -> Trajectory:
+        plain = context.request()
+        return await context.stream(plain.with_prompt(self.prompt(context, plain.prompt)))
 
-    def prompt(self, job: Job, plain: str) -> str:
+    def prompt(self, context: SolverContext, plain: str) -> str:
         return f"{plain}{self.request}\n"
 
 
@@ -57,20 +57,20 @@ class Cot(Concise):
     def style(self) -> Style:
         return Style(style="cot")
 
-    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Need]:
+    def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Capability]:
         asked = self.shots and self.model_fields_set & {"shots", "length", "spread"}
-        for task in (task for task in tasks if asked and not isinstance(task, Puzzle)):
+        for task in (task for task in tasks if asked and not task.solver):
             raise InputError(
                 f"{self.name} needs a solver for demonstrations, and {task.name} has none; use shots=0"
             )
         return super().prepare(tasks)
 
-    def prompt(self, job: Job, plain: str) -> str:
-        if not (self.shots and isinstance(task := job.task, Puzzle)):
-            return super().prompt(job, plain)
+    def prompt(self, context: SolverContext, plain: str) -> str:
+        if not (self.shots and (task := context.task).solver):
+            return super().prompt(context, plain)
         made, own = (
-            _demonstrations(task, self.style, job.backend.card.form, self.shots + 1),
-            task.canonical(job.problem),
+            _demonstrations(task, self.style, context.sampler.metadata.form, self.shots + 1),
+            task.canonical(context.problem),
         )
         shown = [text for problem, text in made.items() if problem != own][: self.shots]
         return (
@@ -84,7 +84,7 @@ class Aot(Cot):
     name = "aot"
 
     request: str = (
-        "Search for the solution: try a promising step, check it, and go back if it leads nowhere. "
+        "Search for the solution: try a promising step, check it, and go back if it prefills nowhere. "
         "End with a line 'Answer: ...'."
     )
     length: float = Field(30, ge=1, le=1_000)
@@ -96,12 +96,12 @@ class Aot(Cot):
 
 
 @lru_cache(maxsize=16)
-def _demonstrations(task: Puzzle, style: Style, form: Form, count: int) -> dict[str, str]:
+def _demonstrations(task: Task, style: Style, form: Form, count: int) -> dict[str, str]:
     """Of training problems. Every prompt begins with the same ones, so they are read once."""
     rng = random.Random(0)
 
     def show(problem: Problem) -> str:
-        trace = write(task, problem, style.explore(task, problem, rng) or [], form)
-        return f"{task.write_problem(problem)}\n{trace.text}"
+        trace = task.solver.demonstrate(problem, style, form, rng) if task.solver else None
+        return f"{task.write_problem(problem)}\n{trace.text if trace else ''}"
 
     return {task.canonical(problem): show(problem) for problem in draw_problems(task, "train", count)}

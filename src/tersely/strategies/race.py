@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from tersely.core.records import Reply
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
 from tersely.strategies.base import Varying
 
 
@@ -14,12 +14,12 @@ class _UntilBeaten:
     """It counts tokens, not time, so a response that had to queue still gets its chance."""
 
     rivals: int
-    job: Job = field(repr=False)
+    context: SolverContext = field(repr=False)
     tokens: int = field(default=0, repr=False)
 
     def __call__(self, piece: str) -> bool:
         self.tokens += 1
-        return any(reply.finished and reply.tokens <= self.tokens for reply in self.job.replies)
+        return any(reply.finished and reply.written <= self.tokens for reply in self.context.calls)
 
 
 class FirstToFinish(Varying):
@@ -27,9 +27,11 @@ class FirstToFinish(Varying):
 
     samples: int = Field(4, ge=1, le=1_000)
 
-    async def solve(self, job: Job) -> Reply:
+    async def solve(self, context: SolverContext) -> Trajectory:
         racers = [
-            job.request(temperature=self.varied(job), watch=_UntilBeaten(self.samples, job))
+            context.request(
+                temperature=self.varied(context), stop_callback=_UntilBeaten(self.samples, context)
+            )
             for _ in range(self.samples)
         ]
-        return min(await job.ask(racers), key=lambda reply: (not reply.finished, reply.tokens))
+        return min(await context.generate_all(racers), key=lambda reply: (not reply.finished, reply.written))

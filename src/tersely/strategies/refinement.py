@@ -4,13 +4,12 @@ from abc import abstractmethod
 
 from pydantic import Field
 
-from tersely.core.records import Reply
 from tersely.core.thinking import final_text
-from tersely.models.base import Request
-from tersely.models.job import Job
-from tersely.rewards.scorers.base import UNSURE, Assessment
-from tersely.strategies.base import Scoring, Strategy
-from tersely.tasks.attempts import correction
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
+from tersely.inference.sampler import Request
+from tersely.rewards.scorers.base import UNSURE, Score
+from tersely.strategies.base import Scoring
 
 REFLECT = "In two sentences, say what went wrong and what to do differently. Do not solve it yet."
 
@@ -21,29 +20,30 @@ class Refining(Scoring):
     rounds: int = Field(3, ge=1, le=100, description="the most tries after the first")
 
     @abstractmethod
-    async def revise(self, job: Job, request: Request, said: str, complaint: str) -> Request:
+    async def revise(
+        self, context: SolverContext, request: Request, reply: Trajectory, complaint: str
+    ) -> Request:
         """The request for the next try."""
 
-    async def solve(self, job: Job) -> Reply:
-        request, top = job.request(), 0.0
+    async def solve(self, context: SolverContext) -> Trajectory:
+        request, top = context.request(), 0.0
         for rounds_left in range(self.rounds, -1, -1):
-            reply = await job.write(request)
-            job.first = job.first or reply
-            job.best = reply if reply.finished or not job.best.finished else job.best
-            (view,) = await self.assess(job, [reply])
-            if view.score >= top:  # of equals, the one that had the most advice
-                best, top = job.best, view.score
-            job.best = best
+            reply = await context.generate(request)
+            context.first = context.first or reply
+            context.best = reply if reply.finished or not context.best.finished else context.best
+            (view,) = await self.score(context, [reply])
+            if view.value >= top:  # of equals, the one that had the most advice
+                best, top = context.best, view.value
+            context.best = best
             if top > UNSURE or not rounds_left:
                 break
-            said = final_text(reply.text)
-            request = (await self.revise(job, request, said, _complaint(view)))._replace(
-                seed=job.request().seed
+            request = (await self.revise(context, request, reply, _complaint(view)))._replace(
+                seed=context.request().seed
             )
-        return job.best
+        return context.best
 
 
-def _complaint(view: Assessment) -> str:
+def _complaint(view: Score) -> str:
     wrong = view.first_wrong()
     fault = view.advice or ("it is not convincing" if wrong is None else f"step {wrong + 1} looks wrong")
     return f"That attempt was not accepted: {fault.rstrip('.')}."
@@ -54,8 +54,10 @@ class SelfRefine(Refining):
 
     name = "self-refine"
 
-    async def revise(self, job: Job, request: Request, said: str, complaint: str) -> Request:
-        return request.followed(said, f"{complaint} Write a corrected solution in full.")
+    async def revise(
+        self, context: SolverContext, request: Request, reply: Trajectory, complaint: str
+    ) -> Request:
+        return request.followed(reply, f"{complaint} Write a corrected solution in full.")
 
 
 class Reflexion(Refining):
@@ -63,26 +65,9 @@ class Reflexion(Refining):
 
     name = "reflexion"
 
-    async def revise(self, job: Job, request: Request, said: str, complaint: str) -> Request:
-        asked = request.followed(said, f"{complaint} {REFLECT}")
-        lesson = final_text((await job.write(asked, aside=True)).text)
-        return request._replace(prompt=f"{request.prompt}A lesson from a failed attempt: {lesson.strip()}\n")
-
-
-class SelfCorrect(Strategy):
-    """The model checks its own attempt, with no feedback from outside."""
-
-    name = "self-correct"
-    uses = ("checking",)
-
-    rounds: int = Field(1, ge=1, le=100, description="the most checks")
-
-    async def solve(self, job: Job) -> Reply:
-        job.first = job.best = await job.write(job.request())
-        for _ in range(self.rounds):
-            second = await job.write(job.backend.card.review(job.request(), job.best.text), aside=True)
-            if not (text := correction(second.text)):
-                break
-            job.written.append(("", text))
-            job.best = Reply(text, "stop", second.confidence) if second.finished else job.best
-        return job.best
+    async def revise(
+        self, context: SolverContext, request: Request, reply: Trajectory, complaint: str
+    ) -> Request:
+        asked = request.followed(reply, f"{complaint} {REFLECT}")
+        lesson = final_text((await context.generate(asked, aside=True)).response)
+        return request.with_prompt(f"{request.prompt}A lesson from a failed attempt: {lesson.strip()}\n")

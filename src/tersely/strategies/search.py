@@ -7,20 +7,19 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from tersely.core.decoding import MAX_TOKENS
-from tersely.core.records import Reply
 from tersely.core.thinking import OPEN
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
 from tersely.rewards.scorers.base import UNSURE
 from tersely.strategies.base import Scoring, Varying
-from tersely.tasks import Puzzle
-from tersely.tasks.puzzles.forms import LINES, parse
 
 
 @dataclass(eq=False)
 class Node:
-    draft: Reply  # the chain of steps from the start
-    state: Hashable = None  # equal for chains that lead to the same place
+    candidate: Trajectory  # the chain of steps from the start
+    state: Hashable = None  # equal for chains that prefill to the same place
     depth: int = 0
+    tokens: int = 0
     score: float = UNSURE
 
 
@@ -38,9 +37,9 @@ class _UntilStepEnds:
 
 
 class Tree:
-    def __init__(self, search: "Search", job: Job) -> None:
-        self.search, self.job, self.left = search, job, search.expansions
-        self.root = self.furthest = Node(Reply("", "cut"))
+    def __init__(self, search: "Search", context: SolverContext) -> None:
+        self.search, self.context, self.left = search, context, search.expansions
+        self.root = self.furthest = Node(Trajectory.of("", "interrupted"))
         self.answer: Node | None = None
         self.scores: dict[tuple[str, bool], float] = {}
 
@@ -53,48 +52,51 @@ class Tree:
         parents = parents[: self.left]
         self.left -= len(parents)
         children = await self._propose(parents)
-        new = {key: c.draft for c in children if (key := (c.draft.text, c.draft.finished)) not in self.scores}
-        views = await self.search.assess(self.job, list(new.values()))
-        self.scores |= {key: view.score for key, view in zip(new, views, strict=True)}
+        new = {
+            key: c.candidate
+            for c in children
+            if (key := (c.candidate.response, c.candidate.finished)) not in self.scores
+        }
+        views = await self.search.score(self.context, list(new.values()))
+        self.scores |= {key: view.value for key, view in zip(new, views, strict=True)}
         for child in children:
-            child.score = self.scores[child.draft.text, child.draft.finished]
+            child.score = self.scores[child.candidate.response, child.candidate.finished]
         open_: dict[Hashable, Node] = {}
         for child in sorted(children, key=lambda child: -child.score):
-            if child.draft.finished and (self.answer is None or child.score > self.answer.score):
-                self.answer, self.job.best = child, child.draft
-            elif child.draft.finish_reason == "cut" and child.score >= self.search.prune:
+            if child.candidate.finished and (self.answer is None or child.score > self.answer.score):
+                self.answer, self.context.best = child, child.candidate
+            elif child.candidate.finish_reason == "interrupted" and child.score >= self.search.prune:
                 open_.setdefault(child.state, child)
         self.furthest = max([self.furthest, *open_.values()], key=lambda node: (node.depth, node.score))
         return list(open_.values())
 
     async def _propose(self, parents: Sequence[Node]) -> list[Node]:
-        job, search = self.job, self.search
-        lines = LINES[job.backend.card.form] if isinstance(job.task, Puzzle) else 1
+        context, search = self.context, self.search
+        lines = context.task.step_lines(context.sampler.metadata.form)
         askers = [parent for parent in parents for _ in range(search.proposals)]
         requests = [
-            job.request(
-                lead=parent.draft.text,
-                watch=_UntilStepEnds(lines),
-                temperature=search.varied(job),
-                max_tokens=min(search.step_tokens, job.decoding.limit - parent.draft.tokens),
+            context.request(
+                prefill=parent.candidate.response,
+                stop_callback=_UntilStepEnds(lines),
+                temperature=search.varied(context),
+                max_tokens=min(search.step_tokens, context.decoding.limit - parent.tokens),
             )
             for parent in askers
         ]
-        return list(map(self._child, askers, await job.ask(requests)))
+        return list(map(self._child, askers, await context.generate_all(requests)))
 
-    def _child(self, parent: Node, step: Reply) -> Node:
-        task, problem, before = self.job.task, self.job.problem, parent.draft
-        text, tokens = before.text + step.text, before.tokens + step.tokens
-        confidence = (
-            (before.confidence or 0) * before.tokens + (step.confidence or 0) * step.tokens
-        ) / tokens
-        state, finished = text, step.finished
-        if isinstance(task, Puzzle) and (claims := parse(task, problem, step.text)[1]):
-            state = claims[-1].next_state or text  # as the model claims it; only a scorer may check that
-            finished |= state is not text and task.solved(state, problem.goal)
-        over = tokens >= self.job.decoding.limit
-        draft = Reply(text, "stop" if finished else "length" if over else "cut", confidence, tokens)
-        return Node(draft, state, parent.depth + 1)
+    def _child(self, parent: Node, step: Trajectory) -> Node:
+        solver, problem, before = self.context.task.solver, self.context.problem, parent.candidate
+        text, tokens = step.response, parent.tokens + step.written
+        logprob = (before.mean_logprob or 0) * parent.tokens + (step.mean_logprob or 0) * step.written
+        # As the model claims it; only a scorer may check that.
+        state = solver and solver.claimed_state(problem, text[len(before.response) :])
+        finished = step.finished or (solver and state and solver.solved(problem, state))
+        over = tokens >= self.context.decoding.limit
+        candidate = Trajectory.of(
+            text, "stop" if finished else "length" if over else "interrupted", logprob / tokens
+        )
+        return Node(candidate, state or text, parent.depth + 1, tokens)
 
 
 class Search(Varying, Scoring):
@@ -110,11 +112,13 @@ class Search(Varying, Scoring):
     async def explore(self, tree: Tree) -> None:
         """Expand nodes, from the root, until the tree is done or there are none left."""
 
-    async def solve(self, job: Job) -> Reply:
-        tree = Tree(self, job)
+    async def solve(self, context: SolverContext) -> Trajectory:
+        tree = Tree(self, context)
         while not tree.done:
             await self.explore(tree)
         if tree.answer:
-            return tree.answer.draft
-        start = tree.furthest.draft
-        return await job.extend(job.request(lead=start.text, max_tokens=job.decoding.limit - start.tokens))
+            return tree.answer.candidate
+        room = context.decoding.limit - tree.furthest.tokens
+        return await context.stream(
+            context.request(prefill=tree.furthest.candidate.response, max_tokens=room)
+        )

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from tersely.core.records import Reply
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
 from tersely.rewards.scorers.base import UNSURE
 from tersely.strategies.base import Scoring, Varying
 
@@ -13,10 +13,10 @@ class BestOfN(Varying, Scoring):
 
     samples: int = Field(16, ge=1, le=1_000)
 
-    async def solve(self, job: Job) -> Reply:
-        replies = await self.sample(job, self.samples)
-        views = await self.assess(job, replies)
-        return max(zip(views, replies, strict=True), key=lambda each: (each[0].score, each[1].finished))[1]
+    async def solve(self, context: SolverContext) -> Trajectory:
+        replies = await self.sample(context, self.samples)
+        views = await self.score(context, replies)
+        return max(zip(views, replies, strict=True), key=lambda each: (each[0].value, each[1].finished))[1]
 
 
 class Retry(Scoring):
@@ -29,14 +29,16 @@ class Retry(Scoring):
     temperature: float = Field(1.0, gt=0, le=100)
     accept: float | None = Field(None, ge=0, lt=1)
 
-    async def solve(self, job: Job) -> Reply:
+    async def solve(self, context: SolverContext) -> Trajectory:
         top = 0.0
         for attempt in range(self.attempts):
-            reply = await job.write(job.request(temperature=self.temperature) if attempt else job.request())
-            job.best = job.best if top else reply
-            (view,) = await self.assess(job, [reply])
-            if view.score > top:
-                job.best, top = reply, view.score
+            reply = await context.generate(
+                context.request(temperature=self.temperature) if attempt else context.request()
+            )
+            context.best = context.best if top else reply
+            (view,) = await self.score(context, [reply])
+            if view.value > top:
+                context.best, top = reply, view.value
             if top > (UNSURE if self.accept is None else self.accept):
                 break
-        return job.best
+        return context.best

@@ -4,8 +4,8 @@ import math
 
 from pydantic import Field
 
-from tersely.core.records import Reply
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
 from tersely.strategies.base import Scoring, Varying
 from tersely.tasks.votes import Poll
 
@@ -15,21 +15,21 @@ class SelfConsistency(Varying):
 
     samples: int = Field(16, ge=1, le=1_000)
 
-    async def solve(self, job: Job) -> Reply:
-        poll, replies = Poll(job.task, job.problem), list[Reply]()
+    async def solve(self, context: SolverContext) -> Trajectory:
+        poll, replies = Poll(context.task, context.problem), list[Trajectory]()
         while count := self.wanted(poll):
-            new = await self.sample(job, count)
-            for reply, weight in zip(new, await self.weigh(job, new), strict=True):
-                poll.add(reply.text, reply.finished, weight)
+            new = await self.sample(context, count)
+            for reply, weight in zip(new, await self.weigh(context, new), strict=True):
+                poll.add(reply.response, reply.finished, weight)
             replies += new
-            job.best = replies[poll.winner]
-        return job.best
+            context.best = replies[poll.winner]
+        return context.best
 
     def wanted(self, poll: Poll) -> int:
         """How many more samples to draw now."""
         return self.samples - len(poll.weights)
 
-    async def weigh(self, job: Job, replies: list[Reply]) -> list[float]:
+    async def weigh(self, context: SolverContext, replies: list[Trajectory]) -> list[float]:
         return [1.0] * len(replies)
 
 
@@ -60,5 +60,5 @@ class Weighted(SelfConsistency, Scoring):
     name = "weighted"
     default_scorer = "confidence"
 
-    async def weigh(self, job: Job, replies: list[Reply]) -> list[float]:
-        return [view.score for view in await self.assess(job, replies)]
+    async def weigh(self, context: SolverContext, replies: list[Trajectory]) -> list[float]:
+        return [view.value for view in await self.score(context, replies)]

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from tersely.core.records import Reply
 from tersely.core.thinking import thinking_end
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
 from tersely.strategies.cap import Forcing
 
 
@@ -25,15 +25,14 @@ class Wait(Forcing):
 
     times: int = Field(1, ge=1, le=100)
 
-    async def solve(self, job: Job) -> Reply:
-        lead = ""
+    async def solve(self, context: SolverContext) -> Trajectory:
+        prefill = ""
         for waits_left in range(self.times, -1, -1):
-            request = job.request(lead=lead, max_tokens=self.allowance(job, job.tokens))
+            request = context.request(prefill=prefill, max_tokens=self.allowance(context, context.tokens))
             if not waits_left:
                 break
-            reply = await job.write(request._replace(watch=_UntilThoughtEnds()))
-            job.best = Reply(lead + reply.text, reply.finish_reason)
-            if reply.finish_reason == "length" or not self.allowance(job, job.tokens):
-                return await self.conclude(job, request, job.best)
-            lead += reply.text[: thinking_end(reply.text)].rstrip() + "\n\nWait,"
-        return await self.conclude(job, request, await job.extend(request))
+            context.best = reply = await context.generate(request._replace(stop_callback=_UntilThoughtEnds()))
+            if reply.finish_reason == "length" or not self.allowance(context, context.tokens):
+                return await self.conclude(context, request, context.best)
+            prefill = reply.response[: thinking_end(reply.response)].rstrip() + "\n\nWait,"
+        return await self.conclude(context, request, await context.stream(request))

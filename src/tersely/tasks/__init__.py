@@ -5,19 +5,33 @@ from typing import Any
 
 from tersely.core import plugins
 from tersely.core.config import read_spec, unknown
-from tersely.core.errors import InputError
+from tersely.core.errors import InputError, RuleError
+from tersely.core.records import Move, Problem
 from tersely.tasks.base import Split, Task
 from tersely.tasks.gym import Gym
 from tersely.tasks.maths import Math
-from tersely.tasks.puzzles.base import Move, Puzzle
+from tersely.tasks.puzzles.base import Puzzle
 from tersely.tasks.puzzles.blocksworld import Blocksworld
 from tersely.tasks.puzzles.game_of_x import GameOfX
 from tersely.tasks.puzzles.n_puzzle import NPuzzle
 from tersely.tasks.puzzles.word_ladder import WordLadder
 from tersely.tasks.question import Choice, Exact, Question
+from tersely.tasks.solver import Solver
 from tersely.tasks.splits import draw_problems
 
-__all__ = ["Move", "Puzzle", "Question", "Split", "Task", "build_task", "draw_problems", "load_task"]
+__all__ = [
+    "Move",
+    "Problem",
+    "Puzzle",
+    "Question",
+    "RuleError",
+    "Solver",
+    "Split",
+    "Task",
+    "build_task",
+    "draw_problems",
+    "load_task",
+]
 
 TASKS: dict[str, tuple[type[Task], dict[str, Any]]] = {
     "game-of-x": (GameOfX, {}),

@@ -2,14 +2,21 @@
 
 import hashlib
 import random
+import re
 from abc import abstractmethod
 from typing import Any, ClassVar, Literal, Self
 from urllib.parse import quote as escape
 
 from tersely.core.config import Config
-from tersely.core.records import Problem
+from tersely.core.errors import RuleError
+from tersely.core.records import THOUGHT, Form, Problem, Trace, Verdict
+from tersely.core.thinking import final_text, still_thinking
+from tersely.core.trajectory import Trajectory
+from tersely.tasks.solver import Solver
 
 Split = Literal["train", "validation", "test"]
+
+END_TOKENS = re.compile(r"(?:\s*+(?:<[|｜][\w▁]++[|｜]>|</s>|<(?:eos|pad|end_of_turn)>))++\s*+\Z")
 
 
 class Task(Config):
@@ -38,6 +45,63 @@ class Task(Config):
     @abstractmethod
     def check(self, problem: Problem, answer: str) -> None:
         """Raise RuleError unless the plain answer solves the problem."""
+
+    @abstractmethod
+    def write_prompt(self, problem: Problem, form: Form | None, instructed: bool = True) -> str:
+        """What a model is asked. A task that has traces asks for one in that `form`."""
+
+    @abstractmethod
+    def judge_finished(self, problem: Problem, response: str, trace: Trace) -> Verdict: ...
+
+    @abstractmethod
+    def claimed_answer(self, problem: Problem, response: str) -> str:
+        """What a finished response says, right or wrong."""
+
+    @property
+    def solver(self) -> Solver | None:
+        return None
+
+    def judge(self, problem: Problem, trajectory: Trajectory) -> Verdict:
+        """Whether its last reply solves the problem, and if not, why not."""
+        trace = self.read_trace(problem, response := trajectory.response)
+        if trajectory.finish_reason == "error":
+            return Verdict("error", None, "the call failed, or was stopped by its server", trace)
+        if not trajectory.finished or still_thinking(response):
+            return Verdict("truncated", None, "the response was cut off", trace)
+        return self.judge_finished(problem, response, trace)
+
+    def judge_readings(self, problem: Problem, readings: list[str], trace: Trace) -> Verdict:
+        """Correct if any of these readings of the answer is."""
+        failures = []
+        for answer in filter(None, dict.fromkeys(readings)):
+            try:
+                self.check(problem, answer)
+            except RuleError as error:
+                failures.append(Verdict("wrong", answer, str(error), trace))
+            else:
+                return Verdict("correct", answer, "the answer is right", trace)
+        return failures[0] if failures else Verdict("no_answer", None, "the response gives no answer", trace)
+
+    def read_trace(self, problem: Problem, response: str) -> Trace:
+        """Free text has no steps to replay. Each line counts as one, as does each continuous thought."""
+        lines = response.replace(THOUGHT, "").split("\n")
+        return Trace([], [], response.count(THOUGHT) + sum(bool(line.strip()) for line in lines))
+
+    def step_ends(self, problem: Problem, response: str) -> list[int]:
+        """Where each step ends: those of a trace, or else the lines of free text."""
+        steps = self.read_trace(problem, response).steps
+        return [step.span[1] for step in steps] or [line.end() for line in re.finditer(r"\S.*\n?", response)]
+
+    def step_lines(self, form: Form) -> int:
+        return 1
+
+    def first_conclusion(self, problem: Problem, text: str, accepted: str | None) -> int | None:
+        """Where prose first concludes the right answer. `accepted` is its final answer, if that is right."""
+        return None
+
+    def find_problem(self, message: str) -> Problem:
+        """The problem in a client's message."""
+        return self.read_problem(message)
 
     def gold(self, problem: Problem) -> str | None:
         return None
@@ -86,6 +150,12 @@ class Task(Config):
         """Decided by content alone, so no task, seed or setting can move a problem into training."""
         bucket = int(self.problem_id(problem, named), 16) % 10
         return "test" if bucket == 0 else "validation" if bucket == 1 else "train"
+
+
+def visible_text(response: str) -> str:
+    """The text after the thinking, without the end tokens that some logs keep."""
+    text = final_text(response).replace("\r\n", "\n").replace(THOUGHT, "")
+    return text.removesuffix(end[0]) if (end := END_TOKENS.search(text[-200:])) else text
 
 
 def write_spec(name: str, settings: dict[str, Any]) -> str:

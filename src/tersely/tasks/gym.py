@@ -79,6 +79,11 @@ class Gym(Question):
         puzzle = self.as_puzzle(problem)
         return puzzle[0].canonical(puzzle[1]) if puzzle else super().canonical(problem)
 
+    def first_conclusion(self, problem: Problem, text: str, accepted: str | None) -> int | None:
+        if puzzle := self.as_puzzle(problem):
+            return puzzle[0].first_conclusion(puzzle[1], text, accepted)
+        return super().first_conclusion(problem, text, accepted)
+
     def family(self, problem: Problem) -> str:
         puzzle = self.as_puzzle(problem)
         return puzzle[0].name if puzzle else super().family(problem)

@@ -12,8 +12,6 @@ from tersely.tasks.answers.numbers import read_quantity
 from tersely.tasks.answers.values import stated_value
 from tersely.tasks.question import Question, accepted_answers
 
-DIGITS = r"(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?|\.\d++"
-NUMBER = rf"(?:(?<![\w)])[-−])?[$€£]?(?<![\w.])(?:{DIGITS})(?:/\d++)?"
 HAS_MATHS = r"[\d½¼¾π]|\\[a-z]{2}|\$[a-z]|[a-z] ?[+^] ?[a-z]|^\W*[A-Za-z]\W*$"
 SCALE = re.compile(r" (dozen|thousand|[mb]illion)s?\b")
 # How spreadsheets and data frames write a number, and the lack of one.

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from tersely.core.errors import InputError, RuleError, quote
-from tersely.core.records import Problem
+from tersely.core.errors import GraderError, InputError, RuleError, quote
+from tersely.core.records import Form, Problem, Trace, Verdict
 from tersely.tasks.answers.claims import find_claim
 from tersely.tasks.answers.compare import LETTERED, named_letter, plain, read_options, same_text
-from tersely.tasks.base import Task
+from tersely.tasks.base import Task, visible_text
+from tersely.tasks.conclusions import in_words
 from tersely.tasks.programs import REQUEST, run_program
 
 MAX_CHARACTERS = 1_000_000
@@ -84,6 +85,26 @@ class Question(Task):
         if not any(self.matches(answer, gold, problem.start) for gold in golds):
             expected = f"; the gold answer is {quote(problem.goal)}" if problem.goal else ""
             raise RuleError(f"{quote(answer)} is wrong{expected}")
+
+    def write_prompt(self, problem: Problem, form: Form | None, instructed: bool = True) -> str:
+        return "".join(f"{line}\n" for line in (self.write_problem(problem), self.instructions()) if line)
+
+    def judge_finished(self, problem: Problem, response: str, trace: Trace) -> Verdict:
+        answer = self.answer_in(visible_text(response), self.gold(problem))
+        if not self.gradable(problem):
+            return Verdict("ungraded", answer or None, "there is no gold answer", trace)
+        try:
+            return self.judge_readings(problem, [answer], trace)
+        except GraderError as error:
+            return Verdict("error", answer, str(error), trace)
+
+    def claimed_answer(self, problem: Problem, response: str) -> str:
+        return self.answer_in(visible_text(response))
+
+    def first_conclusion(self, problem: Problem, text: str, accepted: str | None) -> int | None:
+        golds = accepted_answers(gold) if (gold := self.gold(problem)) else []
+        found = [in_words(problem.start, each, text, accepted is not None) for each in golds]
+        return min((at for at in found if at is not None), default=None)
 
     def gold(self, problem: Problem) -> str | None:
         return problem.goal

@@ -1,10 +1,16 @@
 """Count the answers of several responses. Neither the rules nor a gold answer have a say."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tersely.core.records import Problem
+from tersely.core.thinking import still_thinking
 from tersely.tasks import Task
-from tersely.tasks.verdicts import claimed_answer
+
+
+@lru_cache(maxsize=2**8)  # cons@k polls each response once for every k
+def _claimed(task: Task, problem: Problem, response: str) -> str:
+    return "" if still_thinking(response) else task.claimed_answer(problem, response)
 
 
 @dataclass
@@ -16,7 +22,7 @@ class Poll:
 
     def add(self, response: str, finished: bool = True, weight: float = 1.0) -> None:
         """A response that was cut off, or gives no answer, abstains."""
-        answer = claimed_answer(self.task, self.problem, response) if finished else ""
+        answer = _claimed(self.task, self.problem, response) if finished else ""
         if ballot := self.task.ballot(self.problem, answer):
             if ballot not in self.camps:
                 ballot = next((other for other in self.camps if self.task.same(ballot, other)), ballot)

@@ -6,10 +6,11 @@ from typing import Any
 
 from tersely.core.records import UNJUDGED
 from tersely.core.thinking import CLOSE, OPEN, prompt_opens_thinking, with_think_tags
-from tersely.tasks import Puzzle, load_task
+from tersely.core.trajectory import Trajectory
+from tersely.rewards.aot import FAILURE
+from tersely.rewards.config import RewardConfig
+from tersely.tasks import load_task
 from tersely.tasks.puzzles.replay import PIECE
-from tersely.tasks.verdicts import judge
-from tersely.training.values import FAILURE, Reward
 
 STRAY = 0.05  # closing tags that were never opened are slips while they are in a smaller share of responses
 
@@ -22,19 +23,18 @@ class Scorer:
 
     def __init__(self, task: str, max_tokens: int, opened: bool | None = None, **reward: float) -> None:
         self.task, self.limit, self.opened = load_task(task, trusted=True), max_tokens, opened
-        self.reward = Reward.read(reward, "reward")
+        self.reward = RewardConfig.read(reward, "reward")
         self.first_tags = Counter[str]()  # of the responses so far
 
     def score(self, problem: str, answer: str | None, response: str, tokens: int, cut: bool) -> float | None:
         """None if the grader failed."""
-        verdict = judge(
-            self.task, self.task.read_problem(problem, answer), response, "length" if cut else "stop"
+        trajectory = Trajectory.of(response, "length" if cut else "stop")
+        verdict = self.task.judge(self.task.read_problem(problem, answer), trajectory)
+        return (
+            None
+            if verdict.status in UNJUDGED
+            else self.reward.aot(self.task, verdict, tokens, self.limit).score
         )
-        if verdict.status in UNJUDGED:
-            return None
-        return self.reward.values(
-            verdict, None if isinstance(self.task, Puzzle) else tokens, self.limit
-        ).score
 
     def trl(
         self,

@@ -4,20 +4,28 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from torch.distributed.tensor import DTensor
 
-from tersely.models.adapters import adapted
-from tersely.models.local import LocalModel
-from tersely.training.recipe import Stage
-from tersely.training.sharding import gathered, is_shard, like, synchronise
+from tersely.core.config import Config
+from tersely.models.loading import unsharded
+from tersely.models.lora import adapter_of
+from tersely.training.context import StageContext
 
-WARM_UP = 20  # updates
+WARMUP = 20  # updates, or a tenth of the stage if that is less
 DECAY = 0.6  # the last share of a stage, over which the rate falls
 LORA_BOOST = 10  # adapters need about this many times the rate of full fine-tuning
 CRITIC_RATE = 0.05
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+
+
+class OptimizerConfig(Config):
+    learning_rate: float = Field(1e-5, gt=0, description="AdamW's, for a pretrained model")
+    scratch_rate: float = Field(0.005, gt=0, description="Muon's and AdamW's, for a scratch model")
+    warmup: int | None = Field(None, ge=0, description="updates over which the rate rises")
+    max_grad_norm: float = Field(1.0, gt=0, description="a longer gradient is scaled down to this")
 
 
 class Muon(torch.optim.Optimizer):
@@ -54,65 +62,49 @@ def _orthogonalise(wide: Tensor) -> Tensor:
     return wide
 
 
-class Updater:
+class Optimizer:
     """Applies the gradients that a stage has accumulated, in every process."""
 
     def __init__(
-        self, model: LocalModel, stage: Stage, updates: int, critic: nn.Module | None = None
+        self, config: OptimizerConfig, context: StageContext, updates: int, critic: nn.Module | None = None
     ) -> None:
-        self.model, self.updates = model, updates
-        trained = [weight for weight in model.policy.parameters() if weight.requires_grad]
-        self.whole, self.shards = [p for p in trained if not is_shard(p)], list(filter(is_shard, trained))
-        self.head = list(critic.parameters()) if critic else []
-        lora, embeddings = bool(adapted(model.network)), model.policy.get_input_embeddings().weight
-        rate = stage.scratch_rate if model.card.scratch else stage.learning_rate * (LORA_BOOST if lora else 1)
-        muon = model.card.scratch and not lora
-        matrices: list[Tensor] = [p for p in self.whole if muon and p.ndim == 2 and p is not embeddings]
-        others = [p for p in self.whole if not any(p is matrix for matrix in matrices)]
-        kinds = ((others, rate), (self.shards, rate), (self.head, CRITIC_RATE))
-        groups = [{"params": weights, "lr": own} for weights, own in kinds if weights]
+        self.config, self.distributed, self.updates = config, context.distributed, updates
+        network, scratch = context.model.network, context.model.metadata.scratch
+        self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        self.trained = list(self.weights.values())
+        self.weights |= critic.named_parameters("critic") if critic else ()
+        lora, embeddings = bool(adapter_of(network)), network.get_input_embeddings().weight
+        rate = config.scratch_rate if scratch else config.learning_rate * (LORA_BOOST if lora else 1)
+        matrices = [p for p in self.trained if scratch and not lora and p.ndim == 2 and p is not embeddings]
+        groups = [{"params": [p for p in self.trained if p not in set(matrices)], "lr": rate}]
+        groups += [{"params": list(critic.parameters()), "lr": CRITIC_RATE}] if critic else []
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True),
             *([Muon(matrices, rate)] if matrices else []),
         ]
-        self.rates = [group["lr"] for group in self._groups()]
+        self.groups: list[dict[str, Any]] = [group for each in self.optimizers for group in each.param_groups]
+        self.rates = [group["lr"] for group in self.groups]
 
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
-
-    def apply(self, update: int) -> None:
-        if all(weight.grad is None for weight in self.whole + self.shards):
-            return
-        self.model.world.add_up([weight.grad for weight in self.whole + self.head if weight.grad is not None])
-        self._clip()
-        warm_up = (update + 1) / min(WARM_UP, self.updates / 10)
-        decay = (self.updates - update) / (DECAY * self.updates)
-        for group, rate in zip(self._groups(), self.rates, strict=True):
-            group["lr"] = rate * min(1, warm_up, decay)
+    def step(self, update: int) -> dict[str, float]:
+        if all(weight.grad is None for weight in self.trained):
+            return {}
+        whole = [weight.grad for weight in self.weights.values() if not isinstance(weight, DTensor)]
+        self.distributed.all_reduce([grad for grad in whole if grad is not None])
+        norm = unsharded(nn.utils.clip_grad_norm_(self.trained, self.config.max_grad_norm, foreach=True))
+        if not norm.isfinite():
+            raise FloatingPointError("training diverged; lower the learning rate and start a new run")
+        warmup = min(WARMUP, self.updates / 10) if self.config.warmup is None else max(1, self.config.warmup)
+        share = min(1, (update + 1) / warmup, (self.updates - update) / (DECAY * self.updates))
+        for group, rate in zip(self.groups, self.rates, strict=True):
+            group["lr"] = rate * share
         for optimizer in self.optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        synchronise(self.model, from_policy=True)
+        return {"grad_norm": norm.item()}
 
-    def _clip(self) -> None:
-        kinds = list(filter(None, (self.whole, self.shards)))
-        norms = [gathered(get_total_norm([weight.grad for weight in kind], foreach=True)) for kind in kinds]
-        if not (norm := torch.stack(norms).norm()).isfinite():
-            raise FloatingPointError("training diverged; lower the learning rate and start a new run")
-        for kind in kinds:
-            clip_grads_with_norm_(kind, 1.0, norm, foreach=True)
-
-    def state(self) -> list[dict[str, Any]]:
-        """With whole tensors, for the first process to write."""
-        states = [optimizer.state_dict() for optimizer in self.optimizers]
-        for state in states:
-            state["state"] = {
-                i: {k: gathered(v) for k, v in own.items()} for i, own in state["state"].items()
-            }
-        return states
-
-    def restore(self, states: list[dict[str, Any]]) -> None:
-        for optimizer, state in zip(self.optimizers, states, strict=True):
-            optimizer.load_state_dict(state)
-            for weight, own in optimizer.state.items():
-                own |= {key: like(weight, value) for key, value in own.items()}
+    def states(self) -> dict[str, dict[str, Tensor]]:
+        """Each weight's moments, by its name. The tables are the optimizers' own, and can be written to."""
+        names = {weight: name for name, weight in self.weights.items()}
+        return {
+            names[p]: o.state[p] for o in self.optimizers for group in o.param_groups for p in group["params"]
+        }

@@ -1,6 +1,6 @@
 """Check a stage's model on validation as it trains, and decide which of its states to hand back.
 
-docs/training.md gives the rule's error rates, from `benchmarks/selection.py`.
+docs/training.md gives the rule's error rates, from `benchmarks/methods/selection.py`.
 """
 
 import math

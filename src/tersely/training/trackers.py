@@ -9,7 +9,7 @@ from tersely.core.errors import InputError
 from tersely.data.runs import Run
 
 Tracker = Literal["tensorboard", "wandb"]
-Log = Callable[[dict[str, Any]], None]  # takes a row of metrics.jsonl
+Track = Callable[[dict[str, Any]], None]  # takes a row of metrics.jsonl
 
 
 def require_trackers(names: Sequence[Tracker]) -> None:
@@ -19,7 +19,7 @@ def require_trackers(names: Sequence[Tracker]) -> None:
 
 
 @contextmanager
-def tracking(names: Sequence[Tracker], run: Run) -> Iterator[Log]:
+def tracking(names: Sequence[Tracker], run: Run) -> Iterator[Track]:
     with ExitStack() as stack:
         board = remote = None
         if "tensorboard" in names:
@@ -35,11 +35,11 @@ def tracking(names: Sequence[Tracker], run: Run) -> Iterator[Log]:
                 raise InputError(f"cannot log to W&B ({error}); log in, or set WANDB_MODE=offline") from None
             remote = stack.enter_context(opened)
 
-        def log(row: dict[str, Any]) -> None:
+        def track(row: dict[str, Any]) -> None:
             figures = {f"{row['stage']}/{key}": value for key, value in row.items() if key != "stage"}
             for key, value in figures.items() if board else ():
                 board.add_scalar(key, value, row["update"])  # type: ignore[union-attr]
             if remote:
                 remote.log(figures)
 
-        yield log
+        yield track

@@ -1,12 +1,12 @@
 import random
 
 import pytest
+from conftest import judge
 
 import tersely
 from tersely.core.errors import InputError
 from tersely.data.rows import read_rows
 from tersely.tasks import draw_problems, load_task
-from tersely.tasks.verdicts import judge
 
 TASK = load_task("blocksworld:blocks=4")
 PDDL = """; the Sussman anomaly

@@ -4,13 +4,13 @@ from collections import Counter
 from fractions import Fraction
 
 import pytest
+from conftest import judge
 
 import tersely
 from tersely import InputError
 from tersely.core.records import Problem
 from tersely.tasks import draw_problems, load_task
 from tersely.tasks.puzzles import game_of_x
-from tersely.tasks.verdicts import judge
 
 SPECS = [
     "game-of-24",

@@ -2,13 +2,14 @@ import random
 from statistics import fmean, stdev
 
 import pytest
+from conftest import judge
 
+from tersely.evaluation.samples import gap_to_optimal
 from tersely.tasks import draw_problems, load_task
 from tersely.tasks.puzzles.coaching import coach
 from tersely.tasks.puzzles.forms import write
 from tersely.tasks.puzzles.replay import replay
 from tersely.tasks.puzzles.styles import Style
-from tersely.tasks.verdicts import gap_to_optimal, judge
 
 SPECS = ["game-of-x", "countdown:numbers=3", "n-puzzle:max_depth=8", "word-ladder:max_depth=4"]
 GAME = load_task("game-of-x")
@@ -147,7 +148,7 @@ def test_coaching_corrects_a_false_result_and_does_not_teach_the_bad_move():
     trace = replay(GAME, PROBLEM, "13 + 9 = 22 | 4 10\n10 + 4 = 14 | 22\n22 + 14 = 24\n")
     written = write(GAME, PROBLEM, coach(GAME, PROBLEM, trace, random.Random(0)), "compact")
     assert written.text.startswith("13 + 9 = 22 | 4 10\n10 + 4 = 14 | 22\n22 + 14 = 36\nrestart ")
-    assert [written.text[start:end] for start, end in written.untaught] == ["13 + 9", "10 + 4", "22 + 14"]
+    assert [written.text[start:end] for start, end in written.masked] == ["13 + 9", "10 + 4", "22 + 14"]
 
 
 def test_a_drill_that_misses_breaks_off_at_the_restart():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tersely.core.errors import InputError
+from tersely.data.atomic import digest_files
 from tersely.data.tables import hub
 from tersely.data.tables.formats import BOMS, FORMATS, Reading, Records, format_of, read_file
 
@@ -63,10 +64,7 @@ def source_files(source: Source) -> list[Path]:
 
 def source_digest(source: Source) -> str:
     """A hash of its content, or of its address on the Hub. It uses up an iterator."""
-    digest = hashlib.sha256()
-    for file in source_files(source):
-        with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    digest = hashlib.sha256(digest_files(source_files(source)).encode())
     if (written := address(source)) is None:
         for _, record in _in_memory(source):
             digest.update(ascii(record).encode())

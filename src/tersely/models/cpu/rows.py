@@ -39,13 +39,13 @@ def normalise(parts: int, inputs: Array, affine: Array, centred: bool, epsilon: 
 
 @Kernel
 def normalise_back(
-    parts: int, inputs: Array, affine: Array, centred: bool, epsilon: float, slopes: Array, sums: Array
+    parts: int, inputs: Array, affine: Array, centred: bool, epsilon: float, grads: Array, sums: Array
 ) -> None:
-    """Turn the outputs' `slopes` into the inputs', and add each part's slopes of `affine` to `sums[part]`."""
+    """Turn the outputs' `grads` into the inputs', and add each part's grads of `affine` to `sums[part]`."""
     width = affine.shape[1]
     for part in prange(parts):
         for row in share(part, parts, inputs.size // width):
-            x, dy, gains = at(inputs, row * width), at(slopes, row * width), at(affine, 0)
+            x, dy, gains = at(inputs, row * width), at(grads, row * width), at(affine, 0)
             own = at(sums, 2 * width * np.int64(part))
             mean, factor = _moments(x, width, centred, epsilon)
             for k in range(width):
@@ -84,12 +84,12 @@ def activate(parts: int, inputs: Array, terms: Array, out: Array) -> None:
 
 
 @Kernel
-def activate_back(parts: int, inputs: Array, terms: Array, slopes: Array) -> None:
-    """Overwrite `inputs` with their slopes, given those of the outputs."""
-    rows, width = slopes.shape
+def activate_back(parts: int, inputs: Array, terms: Array, grads: Array) -> None:
+    """Overwrite `inputs` with their grads, given those of the outputs."""
+    rows, width = grads.shape
     for part in prange(parts):
         for row in share(part, parts, rows):
-            x, dy = at(inputs, row * inputs.shape[1]), at(slopes, row * width)
+            x, dy = at(inputs, row * inputs.shape[1]), at(grads, row * width)
             for k in range(0, width, LANES):
                 value, slope = _activation(load(x, k), at(terms, 0))
                 if inputs.shape[1] > width:

@@ -4,18 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tersely.core.records import Reply
-from tersely.models.base import Need
-from tersely.models.job import Job
+from tersely.core.trajectory import Trajectory
+from tersely.inference.context import SolverContext
+from tersely.inference.sampler import Capability
 from tersely.tasks import Task
 
 UNSURE = 0.5
 
 
-class Assessment(NamedTuple):
+class Score(NamedTuple):
     """Scores run from 0 to 1. Above a half, the reasoning is thought to be right, or on its way there."""
 
-    score: float
+    value: float
     steps: Sequence[float] = ()  # one for each step, where the scorer has a view of them
     advice: str = ""
 
@@ -23,13 +23,13 @@ class Assessment(NamedTuple):
         return next((index for index, value in enumerate(self.steps) if value < threshold), None)
 
 
-class Feedback(ABC):
-    needs: tuple[Need, ...] = ()  # of the model; with none, it never calls the model
+class Scorer(ABC):
+    needs: tuple[Capability, ...] = ()  # of the model; with none, it never calls the model
     stamp: Sequence[object] = ()  # it changes when the scorer's weights do
 
     def require(self, task: Task, gold: bool = False) -> None:  # noqa: B027
-        """Raise InputError unless it can score the task. Only in training do jobs hold `gold` answers."""
+        """Raise InputError unless it can score the task. Only in training do contexts hold `gold` answers."""
 
     @abstractmethod
-    async def assess(self, job: Job, drafts: Sequence[Reply]) -> list[Assessment]:
-        """A draft that was `cut` is a beginning, and is scored by its promise. The job pays for any calls."""
+    async def score(self, context: SolverContext, candidates: Sequence[Trajectory]) -> list[Score]:
+        """An interrupted candidate is scored by its promise. The context pays for any calls."""

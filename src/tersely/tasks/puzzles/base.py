@@ -5,20 +5,19 @@ import re
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import ClassVar, Generic, NamedTuple
+from typing import ClassVar, Generic
 
 from tersely.core.errors import InputError, RuleError, SolverLimit, quote
-from tersely.core.records import Problem, State
+from tersely.core.records import Form, Move, Problem, State, Trace, Verdict
 from tersely.tasks.answers import unmarked_answers
 from tersely.tasks.base import Task
+from tersely.tasks.puzzles import verdicts
+from tersely.tasks.puzzles.forms import LINES, describe
+from tersely.tasks.puzzles.replay import replay
+from tersely.tasks.puzzles.solver import PuzzleSolver
 
 MAX_PROBLEM_CHARACTERS = 2_000
 ARROW = re.compile("->|→|=>")
-
-
-class Move(NamedTuple, Generic[State]):
-    text: str
-    next_state: State
 
 
 class Puzzle(Task, Generic[State]):
@@ -71,6 +70,30 @@ class Puzzle(Task, Generic[State]):
     def unmarked_answers(self, text: str) -> list[str]:
         """Readings of a final text that marks no answer."""
         return unmarked_answers(text)
+
+    @property
+    def solver(self) -> PuzzleSolver:
+        return PuzzleSolver(self)
+
+    def write_prompt(self, problem: Problem, form: Form | None, instructed: bool = True) -> str:
+        rules = f"{self.instructions()} {describe(form)}" if form else self.instructions()
+        return f"{rules}\n" * instructed + f"{self.write_problem(problem)}\n"
+
+    def judge_finished(self, problem: Problem, response: str, trace: Trace) -> Verdict:
+        return verdicts.judge_finished(self, problem, response, trace)
+
+    def claimed_answer(self, problem: Problem, response: str) -> str:
+        return verdicts.claimed_answer(self, problem, response)
+
+    def read_trace(self, problem: Problem, response: str) -> Trace:
+        return replay(self, problem, response)
+
+    def step_lines(self, form: Form) -> int:
+        return LINES[form]
+
+    def find_problem(self, message: str) -> Problem:
+        """The last line that has an arrow, so that a client may put instructions around it."""
+        return self.read_problem(next(filter(ARROW.search, reversed(message.splitlines())), message))
 
     def family(self, problem: Problem) -> str:
         return self.name

@@ -12,8 +12,9 @@ from string import ascii_lowercase
 from pydantic import Field
 
 from tersely.core.errors import InputError, RuleError, SolverLimit, quote
-from tersely.core.records import Problem
-from tersely.tasks.puzzles.base import Move, Puzzle
+from tersely.core.records import Move, Problem
+from tersely.tasks.puzzles import conclusions
+from tersely.tasks.puzzles.base import Puzzle
 
 Facts = tuple[tuple[str, str], ...]  # sorted pairs of a block and what holds it
 
@@ -162,6 +163,9 @@ class Blocksworld(Puzzle[Facts]):
                 raise RuleError(f"action {number}: {error}") from None
         if not self.solved(state, problem.goal):
             raise RuleError(f"the plan ends at {self.write_state(state)}, not at the goal")
+
+    def first_conclusion(self, problem: Problem, text: str, accepted: str | None) -> int | None:
+        return conclusions.in_actions(self, problem, text)
 
     def plain_answer(self, problem: Problem[Facts], path: Sequence[Move[Facts]]) -> str:
         return " ".join(f"({move.text.lower()})" for move in path)

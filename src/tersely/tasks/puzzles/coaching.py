@@ -1,11 +1,16 @@
 """Turn a model's own attempt into a demonstration of what it should have done from there."""
 
+from __future__ import annotations
+
 import random
+from typing import TYPE_CHECKING
 
 from tersely.core.records import Problem, Trace
-from tersely.tasks import Puzzle
 from tersely.tasks.puzzles.forms import Action
 from tersely.tasks.puzzles.styles import is_last, one_try
+
+if TYPE_CHECKING:
+    from tersely.tasks.puzzles.base import Puzzle
 
 
 def coach(task: Puzzle, problem: Problem, trace: Trace, rng: random.Random, prune: float = 0) -> list[Action]:

@@ -1,11 +1,15 @@
 """Guess how a response goes on. Once a move is chosen, the rules dictate the rest of its step."""
 
-from os.path import commonprefix
-from typing import Any
+from __future__ import annotations
 
-from tersely.core.records import Problem
-from tersely.tasks import Move, Puzzle
-from tersely.tasks.puzzles.forms import LINES, Form, closing, opening
+from os.path import commonprefix
+from typing import TYPE_CHECKING, Any
+
+from tersely.core.records import Form, Move, Problem
+from tersely.tasks.puzzles.forms import LINES, closing, opening
+
+if TYPE_CHECKING:
+    from tersely.tasks.puzzles.base import Puzzle
 
 
 class Drafter:

@@ -1,16 +1,18 @@
 """The two text forms of a trace, each with its writer and its parser."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tersely.core.errors import RuleError
-from tersely.core.records import Problem
-from tersely.tasks import Move, Puzzle
+from tersely.core.records import Demonstration, Form, Move, Problem
 
-Form = Literal["paper", "compact"]
+if TYPE_CHECKING:
+    from tersely.tasks.puzzles.base import Puzzle
+
 
 KEYWORDS = ["\n", "->", "|", ":", "restart", "back", "State:", "Thinking:", "Next", "state:"]
 LINES = {"paper": 3, "compact": 1}  # in a step
@@ -31,13 +33,6 @@ class Action(NamedTuple):
     taught: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Written:
-    text: str
-    untaught: list[tuple[int, int]]  # character spans that take no loss
-    finished: bool  # the response stops here, as opposed to being cut off
-
-
 class Claim(NamedTuple):
     """A step as a response has it, before the rules have looked at it."""
 
@@ -49,19 +44,19 @@ class Claim(NamedTuple):
 
 def write(
     task: Puzzle, problem: Problem, actions: Iterable[Action], form: Form, give_up: bool = False
-) -> Written:
+) -> Demonstration:
     """Write the steps. Short of the goal, the text gives up, or else breaks off before the next move."""
-    text, untaught, here = "", [], problem.start
+    text, masked, here = "", [], problem.start
     for state, move, taught in actions:
         text += opening(task, problem, here, state, form)
         if not taught:
-            untaught.append((len(text), len(text) + len(task.choice(move.text).rstrip())))
+            masked.append((len(text), len(text) + len(task.choice(move.text).rstrip())))
         text += move.text + closing(task, move, form)
         here = move.next_state
     finished = give_up or task.solved(here, problem.goal)
     if not finished:
         text += opening(task, problem, here, problem.start, form).rstrip(" ")
-    return Written(text, untaught, finished)
+    return Demonstration(text, masked, finished)
 
 
 def opening(task: Puzzle, problem: Problem, here: Any, state: Any, form: Form) -> str:

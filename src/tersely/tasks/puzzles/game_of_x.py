@@ -12,10 +12,11 @@ from typing import NamedTuple, Self
 from pydantic import Field, model_validator
 
 from tersely.core.errors import RuleError, SolverLimit, quote
-from tersely.core.records import Problem
+from tersely.core.records import Move, Problem
 from tersely.tasks.base import Split
 from tersely.tasks.expressions import OPERATORS, postfix
-from tersely.tasks.puzzles.base import Move, Puzzle
+from tersely.tasks.puzzles import conclusions
+from tersely.tasks.puzzles.base import Puzzle
 
 Number = int | Fraction
 Numbers = tuple[Number, ...]  # sorted
@@ -190,6 +191,9 @@ class GameOfX(Puzzle[Numbers]):
             raise RuleError(f"it comes to {stack[0]}, not {target}")
         if len(sides) > 1 and sides[-1] != str(target):
             raise RuleError(f"it claims {quote(sides[-1])}, not {target}")
+
+    def first_conclusion(self, problem: Problem, text: str, accepted: str | None) -> int | None:
+        return conclusions.in_arithmetic(problem, text)
 
     def plain_answer(self, problem: Problem[Numbers], path: Sequence[Move[Numbers]]) -> str:
         made = [(number, str(number)) for number in problem.start]

@@ -11,8 +11,9 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from tersely.core.errors import RuleError, SolverLimit, quote
-from tersely.core.records import Problem
-from tersely.tasks.puzzles.base import Move, Puzzle
+from tersely.core.records import Move, Problem
+from tersely.tasks.puzzles import conclusions
+from tersely.tasks.puzzles.base import Puzzle
 
 Board = bytes  # row by row
 
@@ -125,6 +126,10 @@ class NPuzzle(Puzzle[Board]):
                 raise RuleError(f"move {number}: {error}") from None
         if board != problem.goal:
             raise RuleError(f"the moves end at {self.write_state(board)}, not at the goal")
+
+    def first_conclusion(self, problem: Problem, text: str, accepted: str | None) -> int | None:
+        boards = conclusions.boards_named(self, problem, text)
+        return conclusions.linked(problem, boards, lambda a, b: any(m.next_state == b for m in self.moves(a)))
 
     def plain_answer(self, problem: Problem[Board], path: Sequence[Move[Board]]) -> str:
         return " ".join(move.text.lower() for move in path)

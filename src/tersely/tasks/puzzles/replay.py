@@ -1,14 +1,18 @@
 """Replay a response against the rules. Nothing that it claims is taken on trust."""
 
+from __future__ import annotations
+
 import math
 import re
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tersely.core.errors import RuleError, quote
-from tersely.core.records import THOUGHT, Problem, Step, Trace
-from tersely.tasks import Puzzle
-from tersely.tasks.puzzles.forms import Action, Claim, Form, parse, write
+from tersely.core.records import THOUGHT, Form, Problem, Step, Trace
+from tersely.tasks.puzzles.forms import Action, Claim, parse, write
+
+if TYPE_CHECKING:
+    from tersely.tasks.puzzles.base import Puzzle
 
 # A stand-in for tokens that is the same for every model, so a response has one step count.
 PIECE = re.compile(r"\w{1,6}|[^\w \r]| {2,8}")

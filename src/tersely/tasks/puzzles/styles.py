@@ -1,16 +1,20 @@
 """Ways to explore a problem. Each gives the steps of one demonstration, or None if it ran too long."""
 
+from __future__ import annotations
+
 import heapq
 import random
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
 from tersely.core.config import Config
-from tersely.core.records import Problem
-from tersely.tasks import Move, Puzzle
+from tersely.core.records import Move, Problem
 from tersely.tasks.puzzles.forms import Action
+
+if TYPE_CHECKING:
+    from tersely.tasks.puzzles.base import Puzzle
 
 StyleName = Literal["cot", "random", "restarts", "dfs", "best-first", "drill"]
 

@@ -13,8 +13,9 @@ from pydantic import Field, field_validator, model_validator
 from spellchecker import SpellChecker
 
 from tersely.core.errors import InputError, RuleError, quote
-from tersely.core.records import Problem
-from tersely.tasks.puzzles.base import Move, Puzzle
+from tersely.core.records import Move, Problem
+from tersely.tasks.puzzles import conclusions
+from tersely.tasks.puzzles.base import Puzzle
 
 MAX_LETTERS = 30
 
@@ -142,6 +143,10 @@ class WordLadder(Puzzle[str]):
                 raise RuleError(f"step {number}: {error}") from None
         if ladder[-1] != problem.goal:
             raise RuleError(f"the ladder ends at {ladder[-1]!r}, not at {problem.goal!r}")
+
+    def first_conclusion(self, problem: Problem, text: str, accepted: str | None) -> int | None:
+        words = conclusions.words_named(self, problem, text, accepted or "")
+        return conclusions.linked(problem, words, lambda a, b: self.heuristic(a, b) == 1)
 
     def plain_answer(self, problem: Problem[str], path: Sequence[Move[str]]) -> str:
         return " ".join([problem.start, *(move.next_state for move in path)])

@@ -1,0 +1,1 @@
+"""Sampling: one asynchronous interface, and the backends behind it."""

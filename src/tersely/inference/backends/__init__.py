@@ -1,0 +1,1 @@
+"""What does the sampling: the CPU kernels, Transformers, vLLM, or a server."""

@@ -1,0 +1,144 @@
+"""An engine writes sequences a step at a time. This one runs in the process, on a scheduler and a runner."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from transformers import PreTrainedModel
+
+from tersely.core.decoding import NO_LIMIT, Sampling
+from tersely.inference.backends.cpu import CpuRunner
+from tersely.inference.backends.transformers import LatentRunner, TransformersRunner
+from tersely.inference.scheduler import CHECK_EVERY, LOOKAHEAD, Scheduler
+from tersely.inference.sequence import SequenceState
+from tersely.models.architectures import cache_shape
+from tersely.models.cpu.model import uses_kernels
+from tersely.models.latent import thoughts_of
+from tersely.models.logits import top_k_top_p_mask
+
+CPU_BATCH_BYTES = 2**31
+CPU_BATCH, GPU_BATCH = 128, 1024  # sequences at most
+
+
+class Engine(Protocol):
+    def add(self, sequence: SequenceState) -> None: ...
+
+    def step(self) -> list[SequenceState]:
+        """Start more sequences, or write on. Returns those that have ended."""
+
+
+class Runner(Protocol):
+    """Holds the running sequences' KV cache, and gives their next logits."""
+
+    padded: bool  # these two are the scheduler's
+    refills: bool
+    drafts_up_to: int  # the most sequences at which checking drafts saves time
+
+    def prefill(self, prompts: Sequence[tuple[int, ...]], copies: list[int]) -> Any:
+        """Read the prompts, longest first. Add a row for each index in `copies`, and return its logits."""
+
+    def decode(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Any:
+        """Write each row's tokens from its start on, and return the logits after every one of them."""
+
+    def keep(self, rows: list[int]) -> None:
+        """Keep only these rows, in this order."""
+
+    def sample(self, logits: Any, temperature: float, draws: list[float]) -> tuple[list[int], list[float]]:
+        """The token that each draw picks, and its log-prob."""
+
+
+def batch_limits(network: PreTrainedModel) -> tuple[int, int]:
+    """The sequences, and the cached tokens, that there is memory for."""
+    device, budget, most = network.device, CPU_BATCH_BYTES, CPU_BATCH
+    if device.type == "cuda":  # what PyTorch has reserved but does not use is free too
+        spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget, most = (torch.cuda.mem_get_info(device)[0] + spare) // 2, GPU_BATCH
+    row_bytes = 64 * network.config.get_text_config().vocab_size
+    token_bytes = 1.25 * 2 * math.prod(cache_shape(network)) * network.dtype.itemsize
+    rows = max(1, min(most, budget // 4 // row_bytes))
+    return rows, int((budget - rows * row_bytes) / token_bytes)
+
+
+class ModelEngine:
+    """It keeps what it has read of earlier prompts, so make a new one after the weights change."""
+
+    def __init__(
+        self, network: PreTrainedModel, max_sequences: int, max_cached_tokens: int = NO_LIMIT
+    ) -> None:
+        latent = thoughts_of(network)
+        kind: Any = LatentRunner if latent else CpuRunner if uses_kernels(network) else TransformersRunner
+        self.runner: Runner = kind(network)
+        # Continuous thoughts cannot be prefilled afresh, so their sequences get room for their whole limit.
+        self.scheduler = Scheduler(
+            max_sequences,
+            max_cached_tokens,
+            self.runner.padded,
+            self.runner.refills,
+            NO_LIMIT if latent else LOOKAHEAD,
+        )
+        self.steps = 0
+
+    def add(self, sequence: SequenceState) -> None:
+        self.scheduler.waiting.append(sequence)
+
+    @torch.inference_mode()
+    def step(self) -> list[SequenceState]:
+        scheduler, runner = self.scheduler, self.runner
+        if aborted := [place for place, each in enumerate(scheduler.running) if each.aborted]:
+            return self._remove(aborted)
+        if scheduler.waiting and scheduler.waiting[0].aborted:
+            return [scheduler.waiting.popleft()]
+        self.steps += 1
+        if self.steps % CHECK_EVERY == 0:
+            self._remove(scheduler.preempt())
+        if batch := scheduler.admit():
+            wanted = [(*each.prompt, *each.ids) for each in batch]
+            prompts = sorted(set(wanted), key=lambda prompt: (-len(prompt), prompt))
+            index = {prompt: place for place, prompt in enumerate(prompts)}
+            logits = runner.prefill(prompts, [index[prompt] for prompt in wanted])
+        else:
+            batch = scheduler.running
+            drafting = len(batch) <= runner.drafts_up_to
+            starts = [len(each.prompt) + len(each.ids) - 1 for each in batch]
+            logits = runner.decode([each.propose(drafting) for each in batch], starts)
+        tokens, logprobs = self._sample(logits, batch)
+        ended, at = [], 0
+        for place, sequence in enumerate(batch, len(scheduler.running) - len(batch)):
+            if sequence.accept(tokens, logprobs, at):
+                ended.append(place)
+            at += len(sequence.draft) + 1
+        return self._remove(ended)
+
+    def _sample(self, logits: Any, batch: list[SequenceState]) -> tuple[list[int], list[float]]:
+        """The logits have a row for each sequence's next token, and one after each drafted token."""
+        draws: list[float] = []
+        rows = defaultdict[Sampling, list[int]](list)
+        for sequence in batch:
+            if allowed := sequence.choices and sequence.allowed_ids():
+                kept = logits[len(draws), allowed]
+                logits[len(draws)] = -math.inf
+                logits[len(draws), allowed] = kept
+            rows[sequence.sampling] += range(len(draws), len(draws) + len(sequence.draft) + 1)
+            draws += sequence.draws[: len(sequence.draft) + 1]
+        if len(rows) == 1:
+            return self._draw(logits, batch[0].sampling, draws)
+        tokens, logprobs = [0] * len(draws), [0.0] * len(draws)
+        for sampling, own in rows.items():
+            chosen = self._draw(logits[own], sampling, [draws[at] for at in own])
+            for at, token, logprob in zip(own, *chosen, strict=True):
+                tokens[at], logprobs[at] = token, logprob
+        return tokens, logprobs
+
+    def _draw(self, logits: Any, sampling: Sampling, draws: list[float]) -> tuple[list[int], list[float]]:
+        if sampling.truncates:
+            shared = torch.as_tensor(logits)  # the CPU kernels' array, changed in place
+            shared.masked_fill_(top_k_top_p_mask(shared, sampling), -math.inf)
+        return self.runner.sample(logits, sampling.temperature, draws)
+
+    def _remove(self, places: list[int]) -> list[SequenceState]:
+        removed = [self.scheduler.running[place] for place in places]
+        if places:
+            self.runner.keep(self.scheduler.remove(places))
+        return removed

@@ -1,0 +1,30 @@
+"""Play environments to their end, for training and for strategies alike."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from tersely.core.concurrency import together
+from tersely.core.trajectory import Trajectory
+from tersely.inference.sampler import Request
+from tersely.tasks.envs import Env
+
+
+async def play(
+    envs: Sequence[Env],
+    requests: Sequence[Request],
+    generate: Callable[[Sequence[Request]], Awaitable[list[Trajectory]]],
+) -> list[Trajectory]:
+    """Each whole trajectory. All take their turns together, so no batch depends on how long a step took."""
+    waiting = {env: request._replace(chat=env.reset()) for env, request in zip(envs, requests, strict=True)}
+    trajectories: dict[Env, Trajectory] = {}
+    while waiting:
+        replies = await generate(
+            [r._replace(stop_callback=env.stop_callback()) for env, r in waiting.items()]
+        )
+        trajectories |= zip(waiting, replies, strict=True)
+        observations = await together(env.step(trajectories[env]) for env in waiting)
+        waiting = {
+            env: request.followed(trajectories[env], observation)
+            for (env, request), observation in zip(waiting.items(), observations, strict=True)
+            if observation is not None
+        }
+    return [trajectories[env] for env in envs]

@@ -1,0 +1,78 @@
+"""Load a Transformers model for a device and a dtype."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from tersely.core.errors import InputError
+from tersely.models.lora import cast_base, load_adapter, merge_adapter, unmerge_adapter
+from tersely.models.sources import ADAPTER_FOLDER, adapter_base, settings_folder
+
+transformers.utils.logging.disable_progress_bar()
+
+
+class Placement(NamedTuple):
+    device: torch.device
+    dtype: torch.dtype  # of the arithmetic; weights that are trained stay in fp32
+
+    @classmethod
+    def choose(cls, device: str = "auto", dtype: str = "auto") -> Self:
+        """On most CPUs a bf16 product is hundreds of times slower than fp32, whatever the checkpoint says."""
+        best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        if device not in ("auto", "cpu", best.type):
+            raise InputError(f'there is no {device} device here; set device = "{best.type}"')
+        chosen = best if device == "auto" else torch.device(device)
+        if dtype == "auto":
+            native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+            dtype = "bfloat16" if native else "float32"
+        return cls(chosen, getattr(torch, dtype))
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+
+def load_pretrained(
+    kind: Any, source: str | Path, dtype: torch.dtype, trust_remote_code: bool, keep_adapter: bool = False
+) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """On the CPU. In bf16 an adapter is kept apart from its base, as merging would round most of it away."""
+    base, trust = adapter_base(source), {"trust_remote_code": trust_remote_code}
+    own_words = not base or (settings_folder(source) / "tokenizer_config.json").is_file()
+    exact, merged = dtype == torch.float32, Path(source, ADAPTER_FOLDER)
+    unmerging = merged.is_dir() and (keep_adapter or not exact)
+    try:
+        network, report = kind.from_pretrained(
+            base or source, dtype=torch.float32 if unmerging else dtype, output_loading_info=True, **trust
+        )
+        tokenizer = AutoTokenizer.from_pretrained(source if own_words else base, **trust)
+        if base or unmerging:
+            load_adapter(network, str(source if base else merged))
+    except (OSError, ValueError, SafetensorError) as error:
+        if isinstance(error, InputError):
+            raise
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{source} needs its own code; if you trust it, pass --trust-remote-code"
+            ) from None
+        found, cause = Path(source).is_dir(), str(error).strip().splitlines()[0]
+        remedy = "restore its files" if found else "give a run folder, a model folder or a Hub name"
+        raise InputError(f"cannot load the model {source} ({cause}); {remedy}") from None
+    if missing := sorted(report["missing_keys"]):  # Transformers would fill them in at random
+        raise InputError(
+            f"{base or source} lacks {len(missing):,} of the weights that {type(network).__name__} needs, "
+            f"such as {missing[0]}; give a model of that kind, or restore its files"
+        )
+    if unmerging:
+        unmerge_adapter(network)
+        cast_base(network, dtype)
+    elif exact:
+        merge_adapter(network)
+    return network, tokenizer
+
+
+def unsharded(tensor: Any) -> torch.Tensor:
+    """The whole of a tensor that FSDP may have sharded. Every process must ask for it."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor

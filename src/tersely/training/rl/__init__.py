@@ -1,0 +1,1 @@
+"""The parts of RL: rollouts, advantages, losses and the reference policy."""
