@@ -4,13 +4,14 @@ import pytest
 
 import tersely
 from tersely import InputError
+from tersely.core.trajectory import Trajectory
 from tersely.data.rows import Row, read_rows
 from tersely.data.tables.writing import WRITABLE, write_records
 from tersely.tasks import load_task
 
 TASK = load_task("game-of-x")
 RECORDS = [{"problem": "2 3 -> 6", "response": "so,\n2*3"}, {"problem": "4 5 -> 9", "response": "4+5"}]
-ROWS = [Row(TASK, TASK.read_problem(r["problem"]), response=r["response"]) for r in RECORDS]
+ROWS = [Row(TASK, TASK.read_problem(r["problem"]), trajectory=Trajectory.of(r["response"])) for r in RECORDS]
 CSV = 'problem,response\n2 3 -> 6,"so,\n2*3"\n4 5 -> 9,4+5\n'
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
 

@@ -111,7 +111,8 @@ class RlTrainer(Trainer[RlStage]):
         return [groups[i] for i in used], [rewards[i] for i in used], logs
 
     def rewards(self, groups: Sequence[Group]) -> list[list[Reward]]:
-        context, config, limit = self.context, self.stage.rewards, self.gradient.limit
+        context, config = self.context, self.stage.rewards
+        limit = self.gradient.limit * self.stage.episodes.max_turns
         rewards = context.distributed.map(
             lambda own: [config.compute(context.task, g, limit) for g in own], groups
         )
