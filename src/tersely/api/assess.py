@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from tersely.api.options import ModelSource, Server
+from tersely.api.options import ModelOptions, ModelSource, require_known
 from tersely.core.concurrency import in_turn, wait_for
-from tersely.core.decoding import Decoding
 from tersely.core.errors import InputError
 from tersely.core.progress import progress
 from tersely.core.records import Problem
@@ -50,27 +49,17 @@ def assess(
     task: str | None = None,
     fields: Mapping[str, str] | None = None,
     threshold: float = 0.5,
-    max_tokens: int | None = None,
-    temperature: float | None = None,
-    top_p: float | None = None,
-    top_k: int | None = None,
-    system: str | None = None,
-    thinking: str | None = None,
-    template_fields: Mapping[str, Any] | None = None,
-    request_fields: Mapping[str, Any] | None = None,
-    served_model: str | None = None,
-    key_env: str | None = None,
-    concurrency: int = Server().concurrency,
-    trust_remote_code: bool = False,
+    **options: Unpack[ModelOptions],
 ) -> ScorerMetrics:
     """Measure a scorer on responses with gold answers, or on solutions whose first wrong step is labelled."""
+    require_known(options, ModelOptions)
     if not 0 <= threshold <= 1:
         raise InputError(f"threshold must be from 0 to 1, not {threshold}")
     rules = load_task(task, trusted=True) if task else None
     file = list(file) if isinstance(file, Iterator) else file  # it is read twice
     labelled = read_labelled(file, rules, fields or {})
     rows = [row for row, _ in labelled] or read_rows(file, rules, fields, needs=["response", "answer"])
-    loaded = load_scorer(str(scorer), trust_remote_code)
+    loaded = load_scorer(str(scorer), options.get("trust_remote_code", False))
     if "logprobs" in loaded.needs:
         raise InputError(
             "a file holds no log-probs; measure confidence with eval --strategy best-of-n:scorer=confidence"
@@ -80,26 +69,8 @@ def assess(
             loaded.require(each)
         except InputError as error:
             raise InputError(f"{scorer} {error}; pass --task, or choose another scorer") from None
-    server = Server(served_model, key_env, concurrency)
-    sampler = (
-        ModelSource(
-            model,
-            task,
-            trust_remote_code,
-            server,
-            top_p=top_p,
-            top_k=top_k,
-            system=system,
-            thinking=thinking,
-            template_fields=template_fields,
-            request_fields=request_fields,
-        ).open(rows)
-        if model
-        else _NoModel()
-    )
-    views, tokens = wait_for(
-        _score(loaded, str(scorer), sampler, rows, sampler.metadata.decoding(temperature, max_tokens))
-    )
+    sampler = ModelSource(model, task, options).open(rows) if model else _NoModel()
+    views, tokens = wait_for(_score(loaded, str(scorer), sampler, rows))
     scores = [view.value for view in views]
     if labelled and not any(view.steps for view in views):
         raise InputError(f"{scorer} gave no step a score; use a process scorer, or a file of whole responses")
@@ -113,9 +84,7 @@ def assess(
     )
 
 
-async def _score(
-    scorer: Scorer, name: str, sampler: Sampler, rows: Sequence[Row], decoding: Decoding
-) -> tuple[list[Score], int]:
+async def _score(scorer: Scorer, name: str, sampler: Sampler, rows: Sequence[Row]) -> tuple[list[Score], int]:
     """As in a strategy, the scorer sees no gold answer, and a response that was cut off scores 0."""
     groups, views = defaultdict(list), [Score(0.0)] * len(rows)
     for place, row in enumerate(rows):
@@ -123,7 +92,7 @@ async def _score(
             groups[row.task, row.task.blind(row.problem)].append(place)
 
     async def work(asked: tuple[Task, Problem]) -> int:
-        context, places = SolverContext(sampler, *asked, decoding, 0), groups[asked]
+        context, places = SolverContext(sampler, *asked, sampler.metadata.decoding(), 0), groups[asked]
         candidates = [rows[place].trajectory for place in places]
         for place, view in zip(places, await scorer.score(context, candidates), strict=True):
             views[place] = view

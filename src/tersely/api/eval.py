@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from tersely.api.inputs import seen_problems, task_stamps
-from tersely.api.options import ModelSource, Server, digest, usual_strategy, within
+from tersely.api.options import ModelOptions, ModelSource, digest, usual_strategy, within
 from tersely.core.concurrency import wait_for
 from tersely.core.decoding import Decoding
 from tersely.core.errors import InputError, Stopped
@@ -43,20 +43,9 @@ def eval(
     limit: int | None = None,
     budget: int | None = None,
     max_spend: int | None = None,
-    max_tokens: int | None = None,
-    temperature: float | None = None,
-    top_p: float | None = None,
-    top_k: int | None = None,
-    system: str | None = None,
-    thinking: str | None = None,
-    template_fields: Mapping[str, Any] | None = None,
-    request_fields: Mapping[str, Any] | None = None,
     seed: int = 0,
     out: str | Path | None = None,
-    served_model: str | None = None,
-    key_env: str | None = None,
-    concurrency: int = Server().concurrency,
-    trust_remote_code: bool = False,
+    **options: Unpack[ModelOptions],
 ) -> Summary:
     """Measure strategies on a file's problems, or on the task's test split. Calling it again resumes.
 
@@ -70,27 +59,15 @@ def eval(
     strategies = {name: load_strategy(spec, budget) for name, spec in specs.items()}
     if not strategies:
         raise InputError("name at least one strategy")
-    source = ModelSource(
-        model,
-        task,
-        trust_remote_code,
-        Server(served_model, key_env, concurrency),
-        top_p=top_p,
-        top_k=top_k,
-        system=system,
-        thinking=thinking,
-        template_fields=template_fields,
-        request_fields=request_fields,
-    )
+    source = ModelSource(model, task, options)
     # Greedy samples are all the same, so asking for several implies a temperature.
-    if temperature is None and samples > 1 and source.metadata.temperature == 0:
-        temperature = 1.0
-    decoding = source.metadata.decoding(temperature, max_tokens)
+    greedy = options.get("temperature") is None and source.metadata.temperature == 0
+    decoding = source.metadata.decoding(1.0 if greedy and samples > 1 else None)
     rows, left_out = _problems(source, data, fields or {}, limit)
     tasks = list(dict.fromkeys(row.task for row in rows))
     for control in filter(None, [each.control(tasks) for each in strategies.values()]):
         specs[_name(control)], strategies[_name(control)] = control, load_strategy(control)
-    needs = {name: each.prepare(tasks, trust_remote_code) for name, each in strategies.items()}
+    needs = {name: each.prepare(tasks, source.trust_remote_code) for name, each in strategies.items()}
 
     def measure(calls: Path | None) -> tuple[Summary, dict[str, Outcome]]:
         cache = CallCache(source.open(rows), calls, max_spend)

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 from tersely import CONCURRENCY
+from tersely.core.config import unknown
+from tersely.core.decoding import Decoding
 from tersely.core.errors import InputError
 from tersely.core.progress import note
 from tersely.data.rows import Row
@@ -17,40 +19,59 @@ from tersely.models.sources import is_url, locate, require_torch
 from tersely.tasks import TASKS, Task, load_task
 
 
-class Server(NamedTuple):
-    """How to call a model that is a URL."""
+class PromptOptions(TypedDict, total=False):
+    """What every command that samples takes. docs/commands.md explains each."""
 
-    served_model: str | None = None
-    key_env: str | None = None
-    concurrency: int = CONCURRENCY
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    system: str | None
+    thinking: str | None
+    template_fields: Mapping[str, Any] | None
+    trust_remote_code: bool
+
+
+class ModelOptions(PromptOptions, total=False):
+    """Those, and how to call a model that is a URL."""
+
+    request_fields: Mapping[str, Any] | None
+    served_model: str | None
+    key_env: str | None
+    concurrency: int
+
+
+def require_known(options: Mapping[str, Any], kind: type) -> None:
+    for name in options.keys() - kind.__annotations__.keys():
+        raise TypeError(unknown("argument", name, kind.__annotations__))
 
 
 class ModelSource:
     """A model that has been found but not loaded, so that cheap mistakes are caught first."""
 
-    def __init__(
-        self, model: str | Path, task: str | None, trust_remote_code: bool, server: Server, **settings: Any
-    ) -> None:
-        """`settings` are the keys of `Decoding` that the user gave."""
-        within("concurrency", server.concurrency, 512)
-        self.trust_remote_code, self.settings, self.remote = trust_remote_code, settings, None
+    def __init__(self, model: str | Path, task: str | None, options: ModelOptions) -> None:
+        require_known(options, ModelOptions)
+        within("concurrency", concurrency := options.get("concurrency", CONCURRENCY), 512)
+        self.settings: dict[str, Any] = {
+            key: value for key, value in options.items() if key in Decoding.model_fields
+        }
+        self.trust_remote_code, self.remote = options.get("trust_remote_code", False), None
+        served_model, key_env = options.get("served_model"), options.get("key_env")
         if is_url(model):
-            from tersely.inference.backends.openai.connection import (
-                Connection,  # the client is slow to import
-            )
-            from tersely.inference.backends.openai.sampler import OpenAISampler
+            from tersely.inference.backends.openai import connection, sampler  # the client is slow to import
 
-            connection = Connection(str(model), server.key_env)
-            self.remote = OpenAISampler(
-                connection, server.served_model, server.concurrency, ModelMetadata().changed(**settings)
+            server, self.metadata = (
+                connection.Connection(str(model), key_env),
+                ModelMetadata().changed(**self.settings),
             )
-            self.location, self.name, self.metadata = connection.url, self.remote.name, self.remote.metadata
+            self.remote = sampler.OpenAISampler(server, served_model, concurrency, self.metadata)
+            self.location, self.name = server.url, self.remote.name
         else:
-            if server.served_model or server.key_env:
+            if served_model or key_env:
                 raise InputError(f"{model} is not a server; give a URL, or drop --served-model and --key-env")
             self.location = locate(model)
             self.name = Path(model).resolve().name if Path(self.location).is_absolute() else self.location
-            self.metadata = ModelMetadata.of(self.location).changed(**settings)
+            self.metadata = ModelMetadata.of(self.location).changed(**self.settings)
             if self.metadata.request_fields:
                 raise InputError(f"{model} is not a server; drop --request-field, or use --template-field")
         # Naming the model's own task must not throw away the settings that it was trained with.

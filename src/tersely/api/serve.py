@@ -3,14 +3,13 @@
 import asyncio
 import os
 import socket
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import uvicorn
 
-from tersely.api.options import ModelSource, Server, usual_strategy
+from tersely.api.options import ModelOptions, ModelSource, usual_strategy
 from tersely.core.concurrency import wait_for
 from tersely.core.errors import InputError
 from tersely.core.progress import note
@@ -36,19 +35,8 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     budget: int | None = None,
-    max_tokens: int | None = None,
-    temperature: float | None = None,
-    top_p: float | None = None,
-    top_k: int | None = None,
-    system: str | None = None,
-    thinking: str | None = None,
-    template_fields: Mapping[str, Any] | None = None,
-    request_fields: Mapping[str, Any] | None = None,
     seed: int | None = None,
-    served_model: str | None = None,
-    key_env: str | None = None,
-    concurrency: int = Server().concurrency,
-    trust_remote_code: bool = False,
+    **options: Unpack[ModelOptions],
 ) -> None:
     """Answer chat completions with a strategy, until interrupted. Port 0 takes any free one."""
     key = os.environ.get(KEY, "").strip()
@@ -56,26 +44,12 @@ def serve(
         raise InputError(f"others could reach {host}, so it needs a key; set {KEY}, or leave --host out")
     chosen = load_strategy(strategy := strategy or usual_strategy(model), budget)
     if not is_url(model):  # its clients expect the real date
-        template_fields = {"date": "today", **(template_fields or {})}
+        options["template_fields"] = {"date": "today", **(options.get("template_fields") or {})}
     with listen(host, port) as listener:
-        source = ModelSource(
-            model,
-            task,
-            trust_remote_code,
-            Server(served_model, key_env, concurrency),
-            top_p=top_p,
-            top_k=top_k,
-            system=system,
-            thinking=thinking,
-            template_fields=template_fields,
-            request_fields=request_fields,
-        )
-        rules, decoding = (
-            source.task or load_task(DEFAULT_TASK),
-            source.metadata.decoding(temperature, max_tokens),
-        )
+        source = ModelSource(model, task, options)
+        rules, decoding = (source.task or load_task(DEFAULT_TASK), source.metadata.decoding())
         source.metadata.require_task(rules)
-        needs, sampler = chosen.prepare([rules], trust_remote_code), source.open()
+        needs, sampler = chosen.prepare([rules], source.trust_remote_code), source.open()
         app = build_app(Service(source.name, sampler, chosen, rules, decoding, seed), key)
         config = uvicorn.Config(
             app, log_level="warning", limit_concurrency=MOST_CONNECTIONS, timeout_graceful_shutdown=GRACE

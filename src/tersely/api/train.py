@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from tersely.api.options import PromptOptions, require_known
 from tersely.core.results import Summary
 from tersely.data.tables.sources import STDIN, Source, address
 from tersely.models.sources import require_torch
@@ -19,15 +20,8 @@ def train(
     set: Mapping[str, Any] | None = None,
     fields: Mapping[str, str] | None = None,
     seed: int | None = None,
-    temperature: float | None = None,
-    max_tokens: int | None = None,
-    top_p: float | None = None,
-    top_k: int | None = None,
-    system: str | None = None,
-    thinking: str | None = None,
-    template_fields: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
-    trust_remote_code: bool = False,
+    **options: Unpack[PromptOptions],
 ) -> Summary:
     """Run a recipe: traces, SFT, RL, evaluation and report. Calling it again resumes.
 
@@ -35,18 +29,14 @@ def train(
     """
     sources = {key: source for key, source in (("data", data), ("test", test)) if source is not None}
     tables = {key: source for key, source in sources.items() if address(source) is None}
-    shortcuts = {
-        "model": model and str(model),
-        **{key: address(source) or STDIN for key, source in sources.items()},  # neither can be named again
-        "seed": seed,
-        "temperatures": None if temperature is None else [temperature],
-        "max_tokens": max_tokens,
-        "top_p": top_p,
-        "top_k": top_k,
-        "system": system,
-        "thinking": thinking,
-        **{f"template_fields.{key}": value for key, value in (template_fields or {}).items()},
+    require_known(options, PromptOptions)
+    trust_remote_code, temperature = options.pop("trust_remote_code", False), options.pop("temperature", None)
+    template = {
+        f"template_fields.{key}": value for key, value in (options.pop("template_fields", None) or {}).items()
     }
+    shortcuts: dict[str, Any] = {"model": model and str(model), "seed": seed, **options, **template}
+    shortcuts |= {key: address(source) or STDIN for key, source in sources.items()}  # a table has no name
+    shortcuts["temperatures"] = None if temperature is None else [temperature]
     overrides = {**({"task": task} if task else {}), **(set or {})}
     overrides |= {key: value for key, value in shortcuts.items() if value is not None}
     require_torch()

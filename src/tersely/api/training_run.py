@@ -21,6 +21,7 @@ from tersely.tasks import Task
 from tersely.training.allocator import allocator_settings
 from tersely.training.datasets import load_datasets
 from tersely.training.distributed import Distributed
+from tersely.training.model_loader import ModelLoader
 from tersely.training.pipeline import Pipeline
 from tersely.training.recipe import Recipe
 
@@ -54,7 +55,8 @@ def run_training(
 
     with Distributed.joined() as distributed:
         finished = distributed.on_main(lambda: run.finished)
-        pipeline = None if finished else Pipeline(plan, rules, datasets, run, distributed, trust_remote_code)
+        loader = ModelLoader(plan, rules, run, trust_remote_code, named)
+        pipeline = None if finished else Pipeline(loader, datasets, distributed)
         with Run.claim(run.path, "train", settings) if distributed.is_main else nullcontext():
             if pipeline and not distributed.on_main(lambda: run.finished):
                 note(f"training in {run.path}, on {len(datasets.splits['train']):,} problems")

@@ -80,8 +80,7 @@ def _from_trace(entry: Entry, solver: Solver, trace: Trace) -> Anatomy:
     edges = [0, *(step.span[0] for step in steps[1:]), len(text)]
     seen: Counter[tuple] = Counter()
     arrival = next(
-        (i for i, s in enumerate(steps) if not s.fault and solver.solved(entry.problem, s.next_state)),
-        None,
+        (i for i, s in enumerate(steps) if not s.fault and solver.solved(entry.problem, s.next_state)), None
     )
     path = (
         set()

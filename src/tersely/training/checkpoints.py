@@ -45,16 +45,13 @@ class Checkpoints:
         self._read(self._folder("check", update))
 
     def save(self, update: int, history: dict[str, Any]) -> None:
-        moments = {
-            f"{name}/{key}": each
-            for name, own in self.optimizer.states().items()
-            for key, each in own.items()
-        }
-        self._write(folder := self._folder("update", update), self._weights() | moments, history)
-        for older in (
-            {*self.root.glob(f"{self.name}.update-*")} - {folder} if self.distributed.is_main else ()
-        ):
-            shutil.rmtree(older)
+        folder, tensors = self._folder("update", update), self._weights()
+        for name, moments in self.optimizer.states().items():
+            tensors |= {f"{name}/{key}": moment for key, moment in moments.items()}
+        self._write(folder, tensors, history)
+        if self.distributed.is_main:
+            for older in {*self.root.glob(f"{self.name}.update-*")} - {folder}:
+                shutil.rmtree(older)
 
     def restore(self) -> dict[str, Any] | None:
         """The latest one's history, if there is one."""
@@ -81,54 +78,38 @@ class Checkpoints:
             state = json.loads((folder / STATE_FILE).read_bytes())
             if self.distributed.on_main(lambda: _digest(folder)) != state["digest"]:
                 raise ValueError("its checksum fails")
-            reader, tensors, moments = (
-                dcp.HuggingFaceStorageReader(str(folder)),
-                self._weights(),
-                self.optimizer.states(),
-            )
-            for key, stored in reader.read_metadata().state_dict_metadata.items():
-                name, _, moment = key.partition("/")
-                if moment:  # one of its weight's shape is sharded as that is
-                    weight, size = tensors[name], stored.size  # type: ignore[union-attr]
-                    blank = (
-                        torch.zeros_like(weight)
-                        if size == weight.shape
-                        else torch.zeros(size, device=weight.device)
-                    )
-                    tensors[key] = moments[name][moment] = blank
+            reader, tensors = dcp.HuggingFaceStorageReader(str(folder)), self._weights()
+            moments, stored = self.optimizer.states(), reader.read_metadata().state_dict_metadata
+            for key in stored.keys() - tensors.keys():
+                name, moment = key.split("/")
+                weight, size = tensors[name], stored[key].size  # type: ignore[union-attr]
+                like = weight if size == weight.shape else torch.empty(size, device=weight.device)
+                tensors[key] = moments[name][moment] = torch.zeros_like(
+                    like
+                )  # and so sharded as its weight is
             dcp.load(tensors, storage_reader=reader, no_dist=self.distributed.size == 1)
             return state["history"]
 
     def _migrate(self) -> None:
         """Format 1 had one file for each, which knew the optimizers' weights by their places."""
         for file in self.root.glob(f"{self.name}.*pt"):
-            with self._refusing(file):
-                with zipfile.ZipFile(file) as archive:
-                    if member := archive.testzip():  # PyTorch writes checksums, but does not check them
-                        raise zipfile.BadZipFile(member)
-                saved, names = (
-                    torch.load(file, map_location="cpu", weights_only=True),
-                    list(self.optimizer.states()),
-                )
-                if hasattr(self.optimizer.trained[0], "placements"):  # sharded layers came after the rest
-                    names.sort(
-                        key=lambda name: (name.startswith("critic"), bool(re.search(r"\.\d+\.", name)))
-                    )
-                tensors = saved["weights"]
-                for state in saved.get("optimizers", ()):
-                    tensors |= {
-                        f"{names[at]}/{key}": each
-                        for at, own in state["state"].items()
-                        for key, each in own.items()
-                    }
-                    del names[: sum(len(group["params"]) for group in state["param_groups"])]
-            history = saved.get("history", {})
-            folder = (
-                self._folder("update", history["done"])
-                if history
-                else self._folder("check", int(file.suffixes[0][1:]))
+            with self._refusing(file), zipfile.ZipFile(file) as archive:
+                if member := archive.testzip():  # PyTorch writes checksums, but does not check them
+                    raise zipfile.BadZipFile(member)
+                saved = torch.load(file, map_location="cpu", weights_only=True)
+            tensors, history, names = (
+                saved["weights"],
+                saved.get("history", {}),
+                list(self.optimizer.states()),
             )
-            self._write(folder, tensors, history, alone=True)
+            if hasattr(self.optimizer.trained[0], "placements"):  # sharded layers came after the rest
+                names.sort(key=lambda name: (name.startswith("critic"), bool(re.search(r"\.\d+\.", name))))
+            for state in saved.get("optimizers", ()):
+                for place, moments in state["state"].items():
+                    tensors |= {f"{names[place]}/{key}": moment for key, moment in moments.items()}
+                del names[: sum(len(group["params"]) for group in state["param_groups"])]
+            update = history["done"] if history else int(file.suffixes[0][1:])
+            self._write(self._folder("update" if history else "check", update), tensors, history, alone=True)
             file.unlink()
 
     @contextmanager
@@ -139,12 +120,10 @@ class Checkpoints:
         except Exception as error:
             if isinstance(error, MemoryError) or "memory" in str(error).lower():
                 raise Stopped(
-                    f"memory ran out while reading {path}; keep it, free some, and repeat the command"
+                    f"memory ran out while reading {path}; keep it, free some, and repeat"
                 ) from None
-            everything = self.root / f"{self.name}.*"
-            raise InputError(
-                f"the checkpoint {path} is damaged; delete {everything} to redo that stage"
-            ) from error
+            remedy = f"delete {self.root / self.name}.* to redo that stage"
+            raise InputError(f"the checkpoint {path} is damaged; {remedy}") from error
 
 
 def _digest(folder: Path) -> str:

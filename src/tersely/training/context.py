@@ -32,7 +32,6 @@ class StageContext:
     max_tokens: int | None = None  # a limit for training alone
     distributed: Distributed = field(default_factory=Distributed)
     loader: "ModelLoader" = field(default=None)  # type: ignore[assignment]
-    trust_remote_code: bool = False
     shown: Sequence[tuple[Episode, float | None]] = ()  # the latest rollouts for the log, with their scores
 
     @property

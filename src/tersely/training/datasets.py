@@ -15,7 +15,6 @@ from tersely.training.recipe import Recipe
 class Datasets(NamedTuple):
     splits: Splits
     imported: dict[str, list[Row]]  # by stage
-    named_splits: bool
     inherited: frozenset[str] = frozenset()  # the ids of problems that the starting model has seen
 
     def after(self, task: Task, inherited: frozenset[str]) -> "Datasets":
@@ -68,7 +67,7 @@ def load_datasets(
         for name, stage in recipe.stages.items()
         if (file := getattr(stage, "file", None))
     }
-    return Datasets(splits, imported, named)
+    return Datasets(splits, imported)
 
 
 def _import(

@@ -1,12 +1,11 @@
 """Measure a run's models: on validation to make choices, and on the test split once at the end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 
 from tersely.core.concurrency import wait_for
-from tersely.core.decoding import Decoding
 from tersely.core.progress import note
 from tersely.core.results import Result, Sample, Summary
 from tersely.data.rows import Row
@@ -36,9 +35,9 @@ class Evaluator:
     distributed: Distributed
     validated: dict[tuple[str, float, int], list[Sample]] = field(default_factory=dict)
 
-    def check(self, sampler: LocalSampler, state: str, update: int, round: int) -> Check:
+    def check(self, sampler: LocalSampler, state_at: Callable[[int], str], update: int, round: int) -> Check:
         temperature = sampler.metadata.temperature or (NEARLY_GREEDY if round else 0)
-        samples = self._validate(sampler, state, temperature, round)
+        samples = self._validate(sampler, state_at(update), temperature, round)
         correct = [float(sample.status == "correct") for sample in samples]
         return Check(update, correct, fmean(getattr(sample, self.loader.task.unit) for sample in samples))
 
@@ -63,14 +62,11 @@ class Evaluator:
         rows: dict[str, tuple[list[Sample], Result]] = {}
 
         def measure(model: LocalModel, strategies: Mapping[str, Strategy | None]) -> None:
-            sampler, decoding = (
-                CallCache(loader.sampler(model)),
-                model.metadata.decoding(),
-            )  # they share samples
+            sampler = CallCache(loader.sampler(model))  # so that the strategies share their samples
             for name, strategy in strategies.items():
-                samples = self._sample(sampler, "test", name, strategy, decoding)
+                samples = self._sample(sampler, "test", name, strategy)
                 self.distributed.on_main(partial(loader.run.write_samples, name, samples))
-                rows[name] = samples, summarise(name, samples, decoding)
+                rows[name] = samples, summarise(name, samples, model.metadata.decoding())
 
         pairs = []
         for name in names:
@@ -79,11 +75,8 @@ class Evaluator:
             pairs += [(name, other) for other in strategies if other != name]
         if baselines:
             # The cap's forced answer comes on top, so it has at least the final model's budget.
-            rivals = {
-                BASE: None,
-                "concise": Concise(),
-                "cap": Cap(tokens=max(1, round(rows[final][1].mean_tokens or 1))),
-            }
+            cap = Cap(tokens=max(1, round(rows[final][1].mean_tokens or 1)))
+            rivals = {BASE: None, "concise": Concise(), "cap": cap}
             measure(self.base_model(), {name: rivals[name] for name in baselines})
         order = list(dict.fromkeys([*baselines, *rows]))
         pairs = list(dict.fromkeys(pairs + [(final, name) for name in order[:-1]]))
@@ -101,8 +94,7 @@ class Evaluator:
     ) -> list[Sample]:
         if (key := (state, temperature, round)) not in self.validated:
             sampler.sync_weights()
-            decoding = sampler.metadata.decoding(temperature)
-            self.validated[key] = self._sample(sampler, "validation", state, None, decoding, round)
+            self.validated[key] = self._sample(sampler, "validation", state, None, temperature, round)
         return self.validated[key]
 
     def _sample(
@@ -111,14 +103,13 @@ class Evaluator:
         split: Split,
         name: str,
         strategy: Strategy | None,
-        decoding: Decoding,
+        temperature: float | None = None,
         round: int = 0,
     ) -> list[Sample]:
         """By default with the model's own strategy. Each process answers a share of the problems."""
-        loader, label = self.loader, f"{name} {split}"
-        (strategy := strategy or load_strategy(sampler.metadata.strategy)).prepare(
-            [loader.task], loader.trust_remote_code
-        )
+        loader, label, decoding = self.loader, f"{name} {split}", sampler.metadata.decoding(temperature)
+        strategy = strategy or load_strategy(sampler.metadata.strategy)
+        strategy.prepare([loader.task], loader.trust_remote_code)
 
         def answer(rows: Sequence[Row]) -> list[Sample]:
             seed = loader.recipe.seed + round

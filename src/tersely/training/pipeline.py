@@ -1,6 +1,7 @@
 """Run a recipe's stages in a run folder, skipping whatever an earlier attempt finished."""
 
 import time
+from functools import partial
 
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 
@@ -9,12 +10,10 @@ from tersely.core.progress import note
 from tersely.core.results import Preflight, Summary
 from tersely.data.atomic import atomic
 from tersely.data.rows import Row
-from tersely.data.runs import Run
 from tersely.evaluation.outcomes import BASE, judge_training
 from tersely.evaluation.runner import show_example
 from tersely.inference.local import LocalSampler
 from tersely.models.sources import SEEN_FILE
-from tersely.tasks import Task
 from tersely.training.allocator import allocator_settings
 from tersely.training.checkpoints import remove_checkpoints
 from tersely.training.context import StageContext
@@ -24,25 +23,16 @@ from tersely.training.evaluator import Evaluator
 from tersely.training.loop import TrainLoop
 from tersely.training.model_loader import ModelLoader
 from tersely.training.preflight import announce, preflight
-from tersely.training.recipe import Recipe
 from tersely.training.stage import Trainer
 from tersely.training.trackers import Track, tracking
 
 
 class Pipeline:
-    def __init__(
-        self,
-        recipe: Recipe,
-        task: Task,
-        data: Datasets,
-        run: Run,
-        distributed: Distributed,
-        trust_remote_code: bool,
-    ) -> None:
+    def __init__(self, loader: ModelLoader, data: Datasets, distributed: Distributed) -> None:
         """Everything that can refuse the recipe happens here, before the run's folder is made."""
-        self.recipe, self.task, self.data, self.run, self.distributed = recipe, task, data, run, distributed
-        self.loader = ModelLoader(recipe, task, run, trust_remote_code, data.named_splits)
-        self.stages, self.evaluator = self.loader.stages, Evaluator(self.loader, data.splits, distributed)
+        self.loader, self.data, self.distributed = loader, data, distributed
+        self.recipe, self.task, self.run = recipe, task, run = loader.recipe, loader.task, loader.run
+        self.stages, self.evaluator = loader.stages, Evaluator(loader, data.splits, distributed)
         self.sharded = recipe.parallel == "fsdp" and distributed.size > 1
         self.states = {BASE: BASE}  # for a stage trained just now, the state that it handed back
         self.plan: Preflight | None = run.preflight()
@@ -75,23 +65,14 @@ class Pipeline:
         for name, stage in self.stages.items():
             start = self.loader.start(stage)
             if sampler.metadata.thoughts if start == BASE else self.stages[start].metadata.get("thoughts"):
-                raise InputError(
-                    f"stage {name} starts from a model with continuous thoughts; start from one without"
-                )
+                raise InputError(f"stage {name}'s model has continuous thoughts; start from one without")
             stage.check(self._context(name, sampler), self.prompt_tokens)
 
     def _context(self, name: str, sampler: LocalSampler) -> StageContext:
+        problems, imported = self.data.splits["train"], self.data.imported.get(name, [])
+        seed, limit = f"{self.recipe.seed} {name}", self.plan.max_tokens if self.plan else None
         return StageContext(
-            name,
-            sampler,
-            self.task,
-            self.data.splits["train"],
-            f"{self.recipe.seed} {name}",
-            self.data.imported.get(name, []),
-            self.plan.max_tokens if self.plan else None,
-            self.distributed,
-            self.loader,
-            self.loader.trust_remote_code,
+            name, sampler, self.task, problems, seed, imported, limit, self.distributed, self.loader
         )
 
     @property
@@ -101,12 +82,9 @@ class Pipeline:
     def _train_stage(self, name: str, track: Track) -> None:
         stage, began, evaluator = self.stages[name], time.monotonic(), self.evaluator
         start = self.loader.start(stage)
-        chosen = (
-            {"temperature": evaluator.base_model().metadata.temperature}
-            if stage.checks and start == BASE
-            else {}
-        )
-        (model := self.loader.trainable(stage, self._lora)).update_metadata(**chosen)
+        temperature = evaluator.base_model().metadata.temperature if stage.checks and start == BASE else None
+        model = self.loader.trainable(stage, self._lora)
+        model.metadata = model.metadata.changed(temperature=temperature)
         sampler = self.loader.sampler(model, apart=self.sharded)
         self.distributed.shard(model) if self.sharded else model.network.to(model.placement.device)
         first = f"{name} at 0" if stage.metadata else self.states.get(start, start)
@@ -115,9 +93,7 @@ class Pipeline:
             return f"{name} at {update}" if update else first
 
         trainer = stage.trainer(self._context(name, sampler))
-        loop = TrainLoop(
-            self.run, trainer, lambda n, round: evaluator.check(sampler, state(n), n, round), track
-        )
+        loop = TrainLoop(self.run, trainer, partial(evaluator.check, sampler, state), track)
         self.states[name] = state(loop.train(began))
         if (signal := [row["signal"] for row in loop.history.rows if "signal" in row]) and not any(signal):
             note(f"{name}: there was no signal, as each problem's responses scored alike; try other problems")
@@ -135,10 +111,10 @@ class Pipeline:
             if weights:
                 saved.network.load_state_dict(weights)
                 saved.metadata = model.metadata
-            with atomic(self.run.model_path(name)) as partial:
-                saved.save(partial)
-                trainer.save(partial)
-                (partial / SEEN_FILE).write_text(self.seen, encoding="ascii")
+            with atomic(self.run.model_path(name)) as folder:
+                saved.save(folder)
+                trainer.save(folder)
+                (folder / SEEN_FILE).write_text(self.seen, encoding="ascii")
 
         self.distributed.on_main(save)
 

@@ -3,17 +3,7 @@
 from numba import prange
 
 from tersely.models.cpu.kernel import Array, Kernel, Pointer, Vector, helper, padded, release, scratch, share
-from tersely.models.cpu.vectors import (
-    LANES,
-    at,
-    fill,
-    fill_half,
-    load,
-    load_half,
-    prefetch,
-    store,
-    total,
-)
+from tersely.models.cpu.vectors import LANES, at, fill, fill_half, load, load_half, prefetch, store, total
 
 HALF = LANES // 2
 PACKED = 2**16  # floats of rearranged weights, which stay in the second-level cache
@@ -67,14 +57,7 @@ def _few_rows(x: Pointer, w: Pointer, b: Pointer, y: Pointer, width: int, step: 
 
 @helper
 def _four_rows(
-    x: Pointer,
-    w: Pointer,
-    b: Pointer,
-    y: Pointer,
-    width: int,
-    step: int,
-    last: int,
-    fetch: Fetch,
+    x: Pointer, w: Pointer, b: Pointer, y: Pointer, width: int, step: int, last: int, fetch: Fetch
 ) -> None:
     """Twelve sums, which with their operands fill AVX2's sixteen registers."""
     a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = fill_half(0)

@@ -12,12 +12,7 @@ from tersely.tasks.envs import FAILED, PASSED, SelfCorrection
 from tersely.training.context import StageContext
 from tersely.training.gradients import sft_loss
 from tersely.training.optimizer import OptimizerConfig
-from tersely.training.rl.rollouts import (
-    Group,
-    describe,
-    ranked,
-    sample_groups,
-)
+from tersely.training.rl.rollouts import Group, describe, ranked, sample_groups
 from tersely.training.stage import EnvConfig, Logs, SamplingStage, Trainer, in_steps
 
 

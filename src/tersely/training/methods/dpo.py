@@ -13,11 +13,7 @@ from tersely.training.context import StageContext
 from tersely.training.gradients import backward, forward
 from tersely.training.rl.losses import preference_loss
 from tersely.training.rl.reference import Reference
-from tersely.training.rl.rollouts import (
-    describe,
-    ranked,
-    sample_groups,
-)
+from tersely.training.rl.rollouts import describe, ranked, sample_groups
 from tersely.training.stage import Logs, SamplingStage, Trainer, in_steps
 
 Pair = tuple[Tokens, Tokens]  # chosen, rejected

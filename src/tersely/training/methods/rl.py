@@ -17,13 +17,7 @@ from tersely.training.gradients import sft_loss
 from tersely.training.rl.algorithms import has_signal
 from tersely.training.rl.lessons import LessonConfig
 from tersely.training.rl.policy_gradient import LossConfig, PolicyGradient
-from tersely.training.rl.rollouts import (
-    Group,
-    describe,
-    sample_groups,
-    score_groups,
-    training_decoding,
-)
+from tersely.training.rl.rollouts import Group, describe, sample_groups, score_groups, training_decoding
 from tersely.training.stage import EnvConfig, Logs, SamplingStage, Trainer
 
 RESAMPLING_ROUNDS = 4  # at most, in one update
@@ -76,7 +70,9 @@ class RlTrainer(Trainer[RlStage]):
         super().__init__(stage, context)
         self.gradient = PolicyGradient(stage.loss, context, training_decoding(context, stage))
         self.critic, spec = self.gradient.critic, stage.rewards.feedback
-        self.scorer = load_scorer(spec, context.trust_remote_code) if spec else None
+        self.scorer = (
+            load_scorer(spec, bool(context.loader and context.loader.trust_remote_code)) if spec else None
+        )
 
     def train_step(self, update: int) -> Iterator[Logs]:
         stage, context, rng = self.stage, self.context, self.context.rng(update)

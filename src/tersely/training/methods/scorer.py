@@ -23,12 +23,7 @@ from tersely.strategies import BestOfN, SelfConsistency
 from tersely.training.context import StageContext
 from tersely.training.gradients import backward
 from tersely.training.optimizer import OptimizerConfig
-from tersely.training.rl.rollouts import (
-    Group,
-    describe,
-    sample_groups,
-    score_groups,
-)
+from tersely.training.rl.rollouts import Group, describe, sample_groups, score_groups
 from tersely.training.stage import Logs, SamplingStage, Trainer, in_steps
 
 

@@ -9,11 +9,7 @@ from pydantic import Field, model_validator
 from tersely.training.context import StageContext
 from tersely.training.gradients import sft_loss
 from tersely.training.optimizer import OptimizerConfig
-from tersely.training.rl.rollouts import (
-    describe,
-    ranked,
-    sample_groups,
-)
+from tersely.training.rl.rollouts import describe, ranked, sample_groups
 from tersely.training.stage import EnvConfig, Logs, SamplingStage, Trainer, in_steps
 
 
