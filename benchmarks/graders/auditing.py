@@ -72,8 +72,8 @@ def repeated(count: int) -> Iterator[dict[str, Any]]:
     path, left = options.traces / f"{options.like}.json", 20_000 * count
     for entry in itertools.cycle(list(read_log(path, load_task(REAL[options.like]), {}, print))):
         yield {
-            "task": entry.task.spec,
-            "problem": entry.task.write_problem(entry.problem),
+            "task": entry.row.task.spec,
+            "problem": entry.row.task.write_problem(entry.row.problem),
             "response": entry.response(),
         }
         if (left := left - len(entry.response())) <= 0:

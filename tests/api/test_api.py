@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 
 import tersely
@@ -108,3 +110,14 @@ def test_excluded_problems_are_not_trained_on(tiny_recipe, tmp_path):
     (path := tmp_path / "barred.csv").write_text("\n".join(["problem", *barred]))
     after = load_datasets(*load_recipe(str(tiny_recipe), {"exclude": str(path)}), {}).splits
     assert after == before | {"train": before["train"][50:]}
+
+
+def test_the_functions_outlive_importing_the_packages_of_their_names():
+    import_module("tersely.audit.waste"), import_module("tersely.report.tables")
+    assert callable(tersely.audit) and callable(tersely.report)
+
+
+@pytest.mark.parametrize("command", [tersely.train, tersely.eval, tersely.serve])
+def test_a_misspelt_option_is_refused(command, tiny_run):
+    with pytest.raises(TypeError, match="did you mean 'top_p'"):
+        command(tiny_run, top_pp=0.5)

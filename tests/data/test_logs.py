@@ -314,7 +314,7 @@ def test_a_batchs_replies_are_joined_with_its_requests(tmp_path):
 
 
 def test_a_damaged_record_is_named():
-    with pytest.raises(InputError, match="row 1: it is a damaged OpenAI chat record"):
+    with pytest.raises(InputError, match="row 1: it is a damaged openai_chat record"):
         tersely.grade([GIVEN | {"choices": [{"message": "8"}]}])
 
 

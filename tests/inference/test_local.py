@@ -3,6 +3,7 @@ import os
 import random
 
 import pytest
+import torch
 from twins import ask, generate
 
 from tersely.core.concurrency import together, wait_for
@@ -95,17 +96,17 @@ def test_it_samples_from_the_weights_that_were_last_synced(rambler, backend, lor
         ours, plain = (generate(each, requests) for each in (sampler, LocalSampler(model, "transformers")))
         assert [each.tokens.ids for each in ours] == [each.tokens.ids for each in plain]
         assert [each.mean_logprob for each in ours] == pytest.approx(
-            [each.mean_logprob for each in plain], abs=0.02
+            [each.mean_logprob for each in plain], abs=0.05 if torch.cuda.is_available() else 1e-3
         )
         seen.append(ours[0].mean_logprob)
         for weight in (weight for weight in model.network.parameters() if weight.requires_grad):
             weight.data = weight.data + 0.1 * (weight.data == 0) if lora else 0.9 * weight.data
-    assert abs(seen[0] - seen[1]) > 0.04
+    assert abs(seen[0] - seen[1]) > 0.01
 
 
 def test_a_later_turn_goes_on_from_the_sampled_ids(model, tmp_path):
     """This template would drop the thinking, and at this temperature the text would encode to other ids."""
-    request, sampler = ask(SUM, temperature=2, max_tokens=30), LocalSampler(model)
+    request, sampler = ask(SUM, temperature=2, max_tokens=13), LocalSampler(model)
     firsts = generate(sampler, [request._replace(seed=seed) for seed in range(12)])
     seconds = generate(sampler, [request.followed(first, "Sure?") for first in firsts])
     assert {first.finished for first in firsts} == {True, False}

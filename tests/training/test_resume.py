@@ -7,7 +7,7 @@ import torch
 
 import tersely
 from tersely.data.runs import Run
-from tersely.training import loop
+from tersely.training import checkpoints, loop
 from tersely.training.checkpoints import Checkpoints
 
 # Checkpoint often, and die by SIGKILL just before a chosen file would be moved into place.
@@ -102,6 +102,17 @@ def test_every_kind_of_stage_resumes_after_ctrl_c(interrupted):
     for _ in range(EVERY_KIND.count("kind")):
         with pytest.raises(KeyboardInterrupt):
             interrupted()
+    assert interrupted().results == interrupted("whole").results
+    assert contents(Path("broken")) == contents(Path("whole"))
+
+
+def test_a_large_checkpoint_is_written_in_small_files(interrupted, monkeypatch):
+    monkeypatch.setattr(checkpoints, "FILE_BYTES", 2**14)
+    Path("kinds.toml").write_text(EVERY_KIND.partition("latent =")[0])
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    sizes = [file.stat().st_size for file in Path("broken/checkpoints").glob("*/*.safetensors")]
+    assert max(sizes) < sum(sizes) / 3
     assert interrupted().results == interrupted("whole").results
     assert contents(Path("broken")) == contents(Path("whole"))
 

@@ -75,13 +75,11 @@ def assess(
     if labelled and not any(view.steps for view in views):
         raise InputError(f"{scorer} gave no step a score; use a process scorer, or a file of whole responses")
     found = [view.first_wrong(threshold) for view in views]
-    figures = (
-        first_wrong_steps([label for _, label in labelled], found) if labelled else selection(rows, scores)
-    )
+    labels = [label for _, label in labelled]
+    figures = first_wrong_steps(labels, found) if labelled else selection(rows, scores)
     problems = len({(row.task, row.problem) for row in rows})
-    return ScorerMetrics(
-        responses=len(rows), problems=problems, mean_tokens=tokens / len(rows), scores=scores, **figures
-    )
+    mean = tokens / len(rows)
+    return ScorerMetrics(responses=len(rows), problems=problems, mean_tokens=mean, scores=scores, **figures)
 
 
 async def _score(scorer: Scorer, name: str, sampler: Sampler, rows: Sequence[Row]) -> tuple[list[Score], int]:

@@ -46,9 +46,7 @@ def audit(
     logs, rules, count = _logs(files), load_task(task, trusted=True) if task else None, _counter(tokenizer)
     read = [file.resolve() for log in logs.values() for file in source_files(log)]
     named = [str(file) for file in read if STDIN not in map(address, files)]
-    inputs = digest(
-        [named, [source_digest(log) for log in logs.values()], task, sorted((fields or {}).items())]
-    )
+    inputs = digest([named, list(map(source_digest, logs.values())), task, sorted((fields or {}).items())])
     if out:
         require_writable(Path(out) / "audit.html")
     traces: dict[str, list[Measured]] = {name: [] for name in logs}
@@ -133,9 +131,7 @@ def _counter(name: str | None) -> Callable[[str], int] | None:
 
 def _report_broken(path: str, lines: list[str], usable: bool) -> None:
     if not usable:
-        raise InputError(
-            f"{path}, {lines[0]}" if lines else f"{path} has no rows; it needs at least one response"
-        )
+        raise InputError(f"{path}, {lines[0]}" if lines else f"{path} has no rows; it needs a response")
     for line in lines[:NOTED]:
         note(f"left out {path}, {line}")
 
@@ -147,8 +143,8 @@ class _Outputs:
         self.folder, self.export, self.rows, self.seen = folder, export, Counter[str](), set[str]()
 
     def take(self, entry: Entry, measured: Measured, anatomy: Anatomy) -> None:
-        row, task = measured.row, entry.task
-        if task.gradable(entry.problem) and measured.sample.problem not in self.seen:
+        row, task = measured.row, entry.row.task
+        if task.gradable(entry.row.problem) and measured.sample.problem not in self.seen:
             self.seen.add(measured.sample.problem)
             self._write("problems.jsonl", entry)
         if self.export and row.status == "correct" and (pruned := prune(entry, anatomy, row.extracted)):
@@ -156,7 +152,7 @@ class _Outputs:
             self._write("pairs.jsonl", entry, chosen=pruned, rejected=entry.response())
 
     def _write(self, name: str, entry: Entry, **responses: str) -> None:
-        task, problem = entry.task, entry.problem
+        task, problem = entry.row.task, entry.row.problem
         row = {"task": task.spec, "problem": task.write_problem(problem), "answer": task.gold(problem)}
         history = {"history": [turn.message() for turn in problem.history]} if problem.history else {}
         self.folder.stream(name).write(json.dumps(row | history | responses) + "\n")

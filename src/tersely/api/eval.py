@@ -75,9 +75,7 @@ def eval(
         if cache.replies:
             note(f"reusing {len(cache.replies):,} calls that are stored in {calls}")
         outcomes = wait_for(run_all(strategies, needs, cache, rows, decoding, seed, samples))
-        results = [
-            _result(name, specs[name], strategies[name], rows, outcomes[name], decoding) for name in specs
-        ]
+        results = [_result(n, specs[n], strategies[n], rows, outcomes[n], decoding) for n in specs]
         return _summary(rows, results, outcomes).model_copy(update={"left_out": left_out}), outcomes
 
     if out is None and not source.remote and len(strategies) == 1:
@@ -86,11 +84,8 @@ def eval(
 
     def recognise(run: Run) -> None:
         if source.remote:
-            wait_for(
-                CallCache(
-                    source.remote, run.calls_path, None if _complete(run) else max_spend
-                ).require_same_model()
-            )
+            cache = CallCache(source.remote, run.calls_path, None if _complete(run) else max_spend)
+            wait_for(cache.require_same_model())
 
     with _claim(out, settings, recognise) as run:
         if _complete(run):
@@ -100,9 +95,8 @@ def eval(
             try:
                 summary, outcomes = measure(run.calls_path)
             except Stopped as error:
-                raise Stopped(
-                    f"{error}. Finished calls are kept in {run.path}; repeat the command to go on"
-                ) from None
+                kept = f"Finished calls are kept in {run.path}; repeat the command to go on"
+                raise Stopped(f"{error}. {kept}") from None
             for name, outcome in outcomes.items():
                 run.write_samples(name, outcome.samples)
             run.report_path.unlink(missing_ok=True)
@@ -202,9 +196,7 @@ def _by_name(specs: Sequence[str]) -> dict[str, str]:
 
 def _name(spec: str) -> str:
     """The spec, without the folders above a scorer, and made safe as a file name."""
-    name = "".join(
-        c if c.isalnum() or c == "." else "-" for c in re.sub(r"(?<=scorer=)[^,]*/(?=[^,])", "", spec)
-    )
+    name = re.sub(r"[^\w.]|_", "-", re.sub(r"(?<=scorer=)[^,]*/(?=[^,])", "", spec))
     return name if len(name.encode()) <= LONGEST_NAME else f"{name[: LONGEST_NAME // 4]}-{digest(spec)[:6]}"
 
 
@@ -214,9 +206,8 @@ def _problems(
     """Also how many were left out because the model has seen them."""
     if data is None:
         task = source.require_task()
-        drawn = draw_problems(
-            task, "test", limit or DEFAULT_PROBLEMS, named=source.metadata.splits_by_name(task)
-        )
+        named = source.metadata.splits_by_name(task)
+        drawn = draw_problems(task, "test", limit or DEFAULT_PROBLEMS, named=named)
         return [Row(task, problem) for problem in drawn], 0
     distinct: dict[tuple, Row] = {}
     for row in read_rows(data, source.task, fields, needs=["answer"]):

@@ -25,7 +25,7 @@ REWARD_FILE = '''"""The reward for {target}. Keep max_tokens equal to the traine
 
 from tersely.training.exported import Scorer
 
-{function} = Scorer({task!r}, max_tokens={max_tokens}).{target}
+{name} = Scorer({task!r}, max_tokens={limit}).{target}
 '''
 
 
@@ -50,9 +50,7 @@ def export(
         for split, problems in splits.items():
             records = [_record(target, rules, problem, index) for index, problem in enumerate(problems)]
             write_records(folder / f"{split}.parquet", records)
-        source = REWARD_FILE.format(
-            target=target, function=FUNCTIONS[target], task=rules.spec, max_tokens=max_tokens
-        )
+        source = REWARD_FILE.format(target=target, name=FUNCTIONS[target], task=rules.spec, limit=max_tokens)
         (folder / "reward.py").write_text(source, encoding="utf-8")
     return out
 

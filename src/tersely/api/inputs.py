@@ -1,6 +1,7 @@
 """What a run rests on besides its settings, so that a stored result is never taken for a current one."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -21,9 +22,7 @@ def task_stamps(tasks: Iterable[Task]) -> dict[str, str]:
 
 def file_stamps(names: Iterable[object]) -> dict[str, str]:
     """A name may be a path, or `file.py:name`."""
-    paths = [
-        Path(name.rpartition(":")[0] if ".py:" in name else name) for name in names if isinstance(name, str)
-    ]
+    paths = [Path(re.sub(r"(?<=\.py):\w+$", "", name)) for name in names if isinstance(name, str)]
     return {path.name: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in paths if path.is_file()}
 
 

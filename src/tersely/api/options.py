@@ -52,18 +52,14 @@ class ModelSource:
     def __init__(self, model: str | Path, task: str | None, options: ModelOptions) -> None:
         require_known(options, ModelOptions)
         within("concurrency", concurrency := options.get("concurrency", CONCURRENCY), 512)
-        self.settings: dict[str, Any] = {
-            key: value for key, value in options.items() if key in Decoding.model_fields
-        }
+        self.settings: dict[str, Any] = {k: v for k, v in options.items() if k in Decoding.model_fields}
         self.trust_remote_code, self.remote = options.get("trust_remote_code", False), None
         served_model, key_env = options.get("served_model"), options.get("key_env")
         if is_url(model):
             from tersely.inference.backends.openai import connection, sampler  # the client is slow to import
 
-            server, self.metadata = (
-                connection.Connection(str(model), key_env),
-                ModelMetadata().changed(**self.settings),
-            )
+            server = connection.Connection(str(model), key_env)
+            self.metadata = ModelMetadata().changed(**self.settings)
             self.remote = sampler.OpenAISampler(server, served_model, concurrency, self.metadata)
             self.location, self.name = server.url, self.remote.name
         else:
@@ -93,17 +89,14 @@ class ModelSource:
             trained = load_task(self.metadata.task)
             strange = [trained.outside(row.problem) for row in rows if row.task.name == trained.name]
             if strange := list(filter(None, strange)):
-                which = (
-                    "this problem is" if len(rows) == 1 else f"{len(strange):,} of {len(rows):,} problems are"
-                )
+                which = f"{len(strange):,} of {len(rows):,} problems are" if rows[1:] else "this problem is"
                 note(f"note: {which} outside what the model was trained on: {strange[0]}")
         require_torch()
         from tersely.inference.local import LocalSampler
         from tersely.models.local import LocalModel
 
-        return LocalSampler(
-            LocalModel.load(self.location, trust_remote_code=self.trust_remote_code, **self.settings)
-        )
+        model = LocalModel.load(self.location, trust_remote_code=self.trust_remote_code, **self.settings)
+        return LocalSampler(model)
 
 
 def usual_strategy(model: str | Path) -> str:

@@ -29,14 +29,11 @@ def load_recipe(
     table = _read(name)
     stored = _code_in(table) if "tersely" in table else {}
     for key in stored.keys() - overrides.keys():
-        raise InputError(
-            f"{name} is from a run folder and names code; if you trust it, add --set {key}={stored[key]}"
-        )
+        remedy = f"if you trust it, add --set {key}={stored[key]}"
+        raise InputError(f"{name} is from a run folder and names code; {remedy}")
     table = stored_recipe(table) if "tersely" in table else table
-    for key, value in [
-        ("task", table.get("task") or _usual_task(table | dict(overrides))),
-        *overrides.items(),
-    ]:
+    usual = table.get("task") or _usual_task(table | dict(overrides))
+    for key, value in [("task", usual), *overrides.items()]:
         _assign(table, key, read_spec(value) if key == "task" and isinstance(value, str) else value)
     plan = Recipe.read(table, f"recipe {name}")
     task = build_task(plan.task, trusted=True)
@@ -47,16 +44,9 @@ def load_recipe(
         raise InputError(f"recipe {name} needs a pretrained model for {task.name}; pass --model")
     require_trackers(plan.log)
     stages = {name: _settle(name, stage, task, trust_remote_code) for name, stage in plan.stages.items()}
-    settled = {
-        "model": source,
-        "data": _absolute(plan.data),
-        "test": _absolute(plan.test),
-        "exclude": _absolute(plan.exclude),
-        "stages": stages,
-    }
-    return plan.model_copy(
-        update=settled | {"task": plan.task | {"name": task.origin or plan.task["name"]}}
-    ), task
+    settled: dict[str, Any] = {key: _absolute(getattr(plan, key)) for key in ("data", "test", "exclude")}
+    settled["task"] = plan.task | {"name": task.origin or plan.task["name"]}
+    return plan.model_copy(update=settled | {"model": source, "stages": stages}), task
 
 
 def stored_recipe(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,11 +59,8 @@ def stored_recipe(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _usual_task(table: Mapping[str, Any]) -> str:
     """With no file of problems, that is a trained model's own, unless it would run code."""
-    own = (
-        ModelMetadata.stored(locate(str(table["model"]))).task
-        if table.get("model") and not table.get("data")
-        else None
-    )
+    model = None if table.get("data") else table.get("model")
+    own = model and ModelMetadata.stored(locate(str(model))).task
     return own if own and ".py:" not in own else DEFAULT_TASK
 
 
@@ -94,9 +81,8 @@ def _read(name: str) -> dict[str, Any]:
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Tables are merged key by key, except that another task's settings would not apply."""
     both = [key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)]
-    return (
-        base | changes | {key: _merge(base[key], changes[key]) for key in both if "name" not in changes[key]}
-    )
+    merged = {key: _merge(base[key], changes[key]) for key in both if "name" not in changes[key]}
+    return base | changes | merged
 
 
 def _code_in(table: dict[str, Any]) -> dict[str, str]:
@@ -129,8 +115,5 @@ def _settle(name: str, stage: Stage, task: Task, trust_remote_code: bool) -> Sta
 
 
 def _absolute(data: str | None) -> str | None:
-    return (
-        data
-        if not data or data == STDIN or data.startswith(hub.PREFIX)
-        else str(Path(data).expanduser().resolve())
-    )
+    is_path = data and data != STDIN and not data.startswith(hub.PREFIX)
+    return str(Path(str(data)).expanduser().resolve()) if is_path else data

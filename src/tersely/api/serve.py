@@ -5,11 +5,11 @@ import os
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import uvicorn
 
-from tersely.api.options import ModelOptions, ModelSource, usual_strategy
+from tersely.api.options import ModelOptions, ModelSource, require_known, usual_strategy
 from tersely.core.concurrency import wait_for
 from tersely.core.errors import InputError
 from tersely.core.progress import note
@@ -39,6 +39,7 @@ def serve(
     **options: Unpack[ModelOptions],
 ) -> None:
     """Answer chat completions with a strategy, until interrupted. Port 0 takes any free one."""
+    require_known(options, ModelOptions)
     key = os.environ.get(KEY, "").strip()
     if not (key or is_loopback(host)):
         raise InputError(f"others could reach {host}, so it needs a key; set {KEY}, or leave --host out")
@@ -51,16 +52,14 @@ def serve(
         source.metadata.require_task(rules)
         needs, sampler = chosen.prepare([rules], source.trust_remote_code), source.open()
         app = build_app(Service(source.name, sampler, chosen, rules, decoding, seed), key)
-        config = uvicorn.Config(
-            app, log_level="warning", limit_concurrency=MOST_CONNECTIONS, timeout_graceful_shutdown=GRACE
-        )
+        limits: Any = {"limit_concurrency": MOST_CONNECTIONS, "timeout_graceful_shutdown": GRACE}
+        config = uvicorn.Config(app, log_level="warning", **limits)
 
         async def run() -> None:
             async with using(sampler, {chosen.name: needs}):
                 address = f"[{host}]" if ":" in host else host
-                note(
-                    f"serving {source.name} with {strategy} at http://{address}:{listener.getsockname()[1]}/v1"
-                )
+                url = f"http://{address}:{listener.getsockname()[1]}/v1"
+                note(f"serving {source.name} with {strategy} at {url}")
                 serving = asyncio.ensure_future((server := uvicorn.Server(config)).serve([listener]))
                 with suppress(asyncio.CancelledError):
                     await asyncio.shield(serving)
@@ -73,13 +72,11 @@ def serve(
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
-        raise InputError(
-            f"cannot listen on {host} port {port} ({error}); choose another --port or --host"
-        ) from None
+        cause = f"cannot listen on {host} port {port} ({error})"
+        raise InputError(f"{cause}; choose another --port or --host") from None
     # asyncio sets this only on sockets of its own. Without it, each reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

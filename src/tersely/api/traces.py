@@ -18,9 +18,7 @@ from tersely.tasks.puzzles.styles import Style
 
 
 class Options(Style):
-    style: Literal["cot", "random", "restarts", "dfs", "best-first"] = (
-        "random"  # a drill may end without a solution
-    )
+    style: Literal["cot", "random", "restarts", "dfs", "best-first"] = "random"  # a drill may not solve it
     form: Form = "paper"
     split: Split = "train"
 

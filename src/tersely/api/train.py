@@ -31,9 +31,7 @@ def train(
     tables = {key: source for key, source in sources.items() if address(source) is None}
     require_known(options, PromptOptions)
     trust_remote_code, temperature = options.pop("trust_remote_code", False), options.pop("temperature", None)
-    template = {
-        f"template_fields.{key}": value for key, value in (options.pop("template_fields", None) or {}).items()
-    }
+    template = {f"template_fields.{k}": v for k, v in (options.pop("template_fields", None) or {}).items()}
     shortcuts: dict[str, Any] = {"model": model and str(model), "seed": seed, **options, **template}
     shortcuts |= {key: address(source) or STDIN for key, source in sources.items()}  # a table has no name
     shortcuts["temperatures"] = None if temperature is None else [temperature]

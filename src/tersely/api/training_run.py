@@ -45,9 +45,8 @@ def run_training(
         datasets = datasets.after(rules, seen_problems(plan.model, fields))
     recorded: dict[str, Any] = {"fingerprint": digest(datasets.content(rules))}
     recorded |= {} if older else {"inputs": recipe_stamps(plan, rules)}
-    run = Run(
-        chosen or Path(f"{stem}-{digest(plan.model_dump(mode='json', exclude_none=True) | recorded)[:6]}")
-    )
+    own = digest(plan.model_dump(mode="json", exclude_none=True) | recorded)
+    run = Run(chosen or Path(f"{stem}-{own[:6]}"))
     settings = (_as_stored(run, plan) or plan.model_dump(exclude_none=True)) | recorded
     run.refuse_if_taken("train", settings)
     if older and plan.model:
@@ -78,9 +77,8 @@ def _as_stored(run: Run, plan: Recipe) -> dict[str, Any] | None:
 def _older_folder(stem: Path, plan: Recipe) -> Path | None:
     """An unfinished run of this recipe in an older format, whose name has another hash."""
     runs = map(Run, sorted(stem.parent.glob(f"{glob.escape(stem.name)}-??????")))
-    return next(
-        (r.path for r in runs if r.format < RUN_FORMAT and not r.finished and _as_stored(r, plan)), None
-    )
+    unfinished = (run for run in runs if run.format < RUN_FORMAT and not run.finished)
+    return next((run.path for run in unfinished if _as_stored(run, plan)), None)
 
 
 def recipe_stamps(recipe: Recipe, task: Task) -> dict[str, str]:
@@ -90,7 +88,5 @@ def recipe_stamps(recipe: Recipe, task: Task) -> dict[str, str]:
         parts = [scorers] if Path(scorers).exists() else scorers.split("+")
         models += [locate(part, scorer=True) for part in parts if "/" in part or Path(part).exists()]
     stamps = {model: weights_stamp(model) for model in filter(None, dict.fromkeys(models))}
-    named = {
-        "the starting model" if model == recipe.model else model: stamp for model, stamp in stamps.items()
-    }
+    named = {"the starting model" if name == recipe.model else name: own for name, own in stamps.items()}
     return named | task_stamps([task]) | file_stamps(stage.get("reward") for stage in stages)

@@ -65,12 +65,12 @@ def dissect(entry: Entry, accepted: str | None) -> Anatomy:
     text = entry.reasoning
     if entry.hidden:  # a summary's turns and conclusions are not the reasoning's
         return Anatomy([Piece(0, len(text), None)] if text else [], exact=False)
-    if solver := entry.task.solver:
-        trace = entry.task.read_trace(entry.problem, text)
+    if solver := entry.row.task.solver:
+        trace = entry.row.task.read_trace(entry.row.problem, text)
         if len(trace.steps) > trace.stray_steps:
             return _from_trace(entry, solver, trace)
     anatomy = _from_prose(text)
-    if (first := entry.task.first_conclusion(entry.problem, text, accepted)) is not None:
+    if (first := entry.row.task.first_conclusion(entry.row.problem, text, accepted)) is not None:
         _conclude(anatomy, first, sentence_end(text, first))
     return anatomy
 
@@ -79,20 +79,15 @@ def _from_trace(entry: Entry, solver: Solver, trace: Trace) -> Anatomy:
     steps, text = trace.steps, entry.reasoning
     edges = [0, *(step.span[0] for step in steps[1:]), len(text)]
     seen: Counter[tuple] = Counter()
-    arrival = next(
-        (i for i, s in enumerate(steps) if not s.fault and solver.solved(entry.problem, s.next_state)), None
-    )
-    path = (
-        set()
-        if arrival is None
-        else set(entry.task.read_trace(entry.problem, text[: edges[arrival + 1]]).path)
-    )
+    task, problem = entry.row.task, entry.row.problem
+    arrivals = (i for i, s in enumerate(steps) if not s.fault and solver.solved(problem, s.next_state))
+    arrival = next(arrivals, None)
+    path = set(task.read_trace(problem, "" if arrival is None else text[: edges[arrival + 1]]).path)
     pieces = []
     for index, step in enumerate(steps):
         seen[step.state, step.move] += 1
-        kind: Kind = (
-            "needed" if index in path else "loop" if seen[step.state, step.move] >= REPEATS else "dead end"
-        )
+        repeated = seen[step.state, step.move] >= REPEATS
+        kind: Kind = "needed" if index in path else "loop" if repeated else "dead end"
         pieces.append(Piece(edges[index], edges[index + 1], step.parent, kind))
     loops = sum(piece.kind == "loop" for piece in pieces) >= REPEATS
     anatomy = Anatomy(pieces, exact=True, backtracks=trace.backtracks, loops=loops)
@@ -142,7 +137,7 @@ def _conclude(anatomy: Anatomy, first: int, settled: int) -> None:
 
 def prune(entry: Entry, anatomy: Anatomy, accepted: str | None) -> str | None:
     """A correct response without its waste. None unless that is shorter, concludes, and is still correct."""
-    task, problem, text, pieces = entry.task, entry.problem, entry.reasoning, anatomy.pieces
+    task, problem, text, pieces = entry.row.task, entry.row.problem, entry.reasoning, anatomy.pieces
     if anatomy.first is None:
         return None
     if anatomy.exact and task.solver:
@@ -150,17 +145,11 @@ def prune(entry: Entry, anatomy: Anatomy, accepted: str | None) -> str | None:
     else:
         # With no tags, the last step is the answer as it was given. A dead end may hold a needed result.
         closing = text[pieces[-1].start :] if entry.final is None and pieces[-1].kind != "answer" else ""
-        kept = (
-            "".join(text[p.start : p.end] for p in pieces if p.kind in kinds)
-            for kinds in (("needed", "answer"), ("needed", "answer", "dead end"))
-        )
-        drafts = [
-            each + closing for each in kept if task.first_conclusion(problem, each, accepted) is not None
-        ]
+        choices = ("needed", "answer"), ("needed", "answer", "dead end")
+        kept = ("".join(text[p.start : p.end] for p in pieces if p.kind in kinds) for kinds in choices)
+        drafts = [own + closing for own in kept if task.first_conclusion(problem, own, accepted) is not None]
     for draft in drafts:
-        if (
-            len(draft.strip()) < len(text.strip())
-            and task.judge(problem, Trajectory.of(entry.response(draft))).status == "correct"
-        ):
+        shorter = len(draft.strip()) < len(text.strip())
+        if shorter and task.judge(problem, Trajectory.of(entry.response(draft))).status == "correct":
             return entry.response(draft)
     return None

@@ -37,22 +37,21 @@ class Measured(NamedTuple):
 
 
 def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tuple[Measured, Anatomy]:
-    task, text, final = entry.task, entry.reasoning, entry.final or ""
-    sample = grade_trajectory(
-        task, entry.problem, Trajectory.of(entry.response(), entry.finish_reason), entry.id
-    )
+    task, text, final = entry.row.task, entry.reasoning, entry.final or ""
+    trajectory = Trajectory.of(entry.response(), entry.finish_reason)
+    sample = grade_trajectory(task, entry.row.problem, trajectory, entry.row.id)
     correct = sample.status == "correct"
     anatomy = dissect(entry, sample.extracted if correct else None)
-    guess = count or estimate_tokens
-    if entry.tokens and entry.hidden:
-        tokens, thought = entry.tokens, max(0, entry.tokens - guess(final))
-    elif entry.tokens:
-        tokens, thought = entry.tokens, round(entry.tokens * len(text) / max(1, len(text) + len(final)))
+    guess, usage = count or estimate_tokens, entry.row.trajectory.usage
+    if (tokens := usage.completion_tokens) and entry.hidden:
+        thought = max(0, tokens - guess(final))
+    elif tokens:
+        thought = round(tokens * len(text) / max(1, len(text) + len(final)))
     else:
-        thought = entry.reasoning_tokens or guess(text)
+        thought = usage.reasoning_tokens or guess(text)
         tokens = thought + guess(final)
-    thought = min(tokens, entry.reasoning_tokens or thought)
-    knowable = bool(text.strip()) and not entry.hidden and task.gradable(entry.problem)
+    thought = min(tokens, usage.reasoning_tokens or thought)
+    knowable = bool(text.strip()) and not entry.hidden and task.gradable(entry.row.problem)
     after = 0 if anatomy.settled is None else len(text[anatomy.settled :].rstrip()) / len(text)
     wasted = round(thought * after) if knowable and sample.status != "error" else None
     flags = {
@@ -70,7 +69,7 @@ def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tupl
         extracted=sample.extracted and sample.extracted[:200],
         tokens=tokens,
         reasoning_tokens=thought,
-        token_source="log" if entry.tokens else "tokenizer" if count else "estimate",
+        token_source="log" if usage.completion_tokens else "tokenizer" if count else "estimate",
         first_correct_char=anatomy.first,
         wasted_tokens=wasted,
         exact=anatomy.exact,
@@ -79,13 +78,8 @@ def measure(entry: Entry, file: str, count: Callable[[str], int] | None) -> tupl
         flags=[flag for flag in FLAGS if flags[flag]],
     )
     asked = sample.problem + (ascii(sample.history) if sample.history else "")
-    light: dict[str, object] = {
-        "problem": hashlib.sha256(asked.encode()).hexdigest()[:20],
-        "history": [],
-        "response": "",
-        "extracted": row.extracted,
-        "tokens": tokens,
-    }
+    light: dict[str, object] = {"problem": hashlib.sha256(asked.encode()).hexdigest()[:20], "history": []}
+    light |= {"response": "", "extracted": row.extracted, "tokens": tokens}
     return Measured(row, sample.model_copy(update=light), entry.difficulty), anatomy
 
 
@@ -98,12 +92,11 @@ def sum_up(
     for each in traces:
         problems[each.sample.task, each.sample.problem].append(each)
     # A trace that was cut off is known to be wrong even with no gold answer, but alone it would give 0%.
+    graded = ("correct", "wrong", "no_answer")
     gradable = [
         g
         for g in problems.values()
-        if any(
-            e.row.status in ("correct", "wrong", "no_answer") or e.row.wasted_tokens is not None for e in g
-        )
+        if any(e.row.status in graded or e.row.wasted_tokens is not None for e in g)
     ]
     groups = [kept for g in gradable if (kept := [e for e in g if e.row.status not in UNJUDGED])]
     read = [row for row in rows if row.wasted_tokens is not None]
@@ -169,9 +162,7 @@ def _point(label: str, groups: Sequence[Sequence[Measured]]) -> Point:
 
 def _vote(rows: Sequence[AuditRow]) -> float:
     """A tie is shared out. Right answers are equal to each other, however they are spelt."""
-    votes = Counter(
-        row.status == "correct" or "".join(row.extracted.split()) for row in rows if row.extracted
-    )
+    votes = Counter(r.status == "correct" or "".join(r.extracted.split()) for r in rows if r.extracted)
     winners = [answer for answer, count in votes.items() if count == max(votes.values())]
     return (True in winners) / max(1, len(winners))
 
@@ -200,9 +191,8 @@ class _Capper:
         self.sizes = np.array(list(map(len, groups)))
         self.thought, self.tokens = np.array([(row.reasoning_tokens, row.tokens) for row in rows]).T
         self.correct = np.array([row.status == "correct" for row in rows])
-        self.caps = (
-            np.unique(np.quantile(self.thought, np.linspace(0.02, 1, 99), method="higher")).clip(1).tolist()
-        )
+        quantiles = np.quantile(self.thought, np.linspace(0.02, 1, 99), method="higher")
+        self.caps = np.unique(quantiles).clip(1).tolist()
 
     def __call__(self, cap: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
         within, firsts = self.thought <= cap, self.sizes.cumsum() - self.sizes
@@ -212,11 +202,8 @@ class _Capper:
 
 def _budget(groups: Sequence[Sequence[Measured]]) -> list[Point]:
     under = _Capper(groups)
-    return [
-        Point(label=str(cap), accuracy=a.mean(), tokens=t.mean())
-        for cap in under.caps
-        for a, t in [under(cap)]
-    ]
+    curve = {str(cap): under(cap) for cap in under.caps}
+    return [Point(label=cap, accuracy=a.mean(), tokens=t.mean()) for cap, (a, t) in curve.items()]
 
 
 def _cap(groups: Sequence[Sequence[Measured]], confirm: str) -> Cap | None:
@@ -230,8 +217,8 @@ def _cap(groups: Sequence[Sequence[Measured]], confirm: str) -> Cap | None:
         return None
     change = capped - accuracy
     figures = {
-        "saved_share": saved,
         "accuracy_change": change.mean(),
         "accuracy_change_ci": gain_interval(change),
+        "saved_share": saved,
     }
     return Cap(tokens=cap, problems=len(change), command=f"{confirm}{cap}", **figures)

@@ -9,23 +9,8 @@ import typer
 from typer import Argument, Option
 
 import tersely
-from tersely.cli import show
-from tersely.cli.options import (
-    MODEL_OPTIONS,
-    PROMPT_OPTIONS,
-    STRATEGY_HELP,
-    TASK_HELP,
-    Budget,
-    Data,
-    Fields,
-    Json,
-    Model,
-    Seed,
-    Strategy,
-    Task,
-    arguments,
-    taking,
-)
+from tersely.cli import shared, show
+from tersely.cli.shared import MODEL_OPTIONS, PROMPT_OPTIONS, Json, arguments, taking
 from tersely.core.errors import Stopped
 
 app = typer.Typer(
@@ -62,13 +47,13 @@ def train(
         str, Argument(help="quickstart, shorten, another built-in or a TOML file.")
     ] = "quickstart",
     model: Annotated[str | None, Option(help="Start from this model, not from scratch.")] = None,
-    data: Data = None,
+    data: shared.Data = None,
     test: Annotated[
         Path | None, Option(help="Your own test problems, in place of a tenth of the data.")
     ] = None,
-    task: Task = None,
+    task: shared.Task = None,
     set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a recipe key.")] = None,
-    field: Fields = None,
+    field: shared.Fields = None,
     temperature: Annotated[
         float | None, Option(help="Evaluate at this one, not the best on validation.")
     ] = None,
@@ -86,18 +71,20 @@ def train(
 @app.command()
 @taking(MODEL_OPTIONS)
 def eval(
-    model: Model,
-    task: Task = None,
-    data: Data = None,
-    field: Fields = None,
-    strategy: Annotated[list[str] | None, Option(help=STRATEGY_HELP + " Repeat it to compare.")] = None,
+    model: shared.Model,
+    task: shared.Task = None,
+    data: shared.Data = None,
+    field: shared.Fields = None,
+    strategy: Annotated[
+        list[str] | None, Option(help=shared.STRATEGY_HELP + " Repeat it to compare.")
+    ] = None,
     samples: Annotated[int, Option(help="Responses a problem.")] = 1,
     limit: Annotated[int | None, Option(help="The most problems; by default a whole file, or 500.")] = None,
-    budget: Budget = None,
+    budget: shared.Budget = None,
     max_spend: Annotated[
         int | None, Option(help="Stop before all calls together pass this many tokens.")
     ] = None,
-    seed: Seed = 0,
+    seed: shared.Seed = 0,
     out: Annotated[Path | None, Option(help="A folder for the responses and a report.")] = None,
     as_json: Json = False,
     **options: Any,
@@ -112,12 +99,12 @@ def eval(
 @app.command()
 @taking(MODEL_OPTIONS)
 def solve(
-    model: Model,
+    model: shared.Model,
     problem: Annotated[str, Argument(help="In quotes, as in '2 3 5 7 9 -> 21'.")],
-    task: Task = None,
-    strategy: Strategy = None,
-    budget: Budget = None,
-    seed: Seed = 0,
+    task: shared.Task = None,
+    strategy: shared.Strategy = None,
+    budget: shared.Budget = None,
+    seed: shared.Seed = 0,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -129,12 +116,12 @@ def solve(
 @app.command()
 @taking(MODEL_OPTIONS)
 def serve(
-    model: Model,
-    strategy: Strategy = None,
-    task: Task = None,
+    model: shared.Model,
+    strategy: shared.Strategy = None,
+    task: shared.Task = None,
     host: Annotated[str, Option(help="Any but loopback needs a key in TERSELY_SERVE_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any free one.")] = 8000,
-    budget: Budget = None,
+    budget: shared.Budget = None,
     seed: Annotated[int | None, Option(help="For requests that give none; by default it is random.")] = None,
     **options: Any,
 ) -> None:
@@ -150,8 +137,8 @@ def assess(
     ],
     file: Annotated[Path, Argument(help="Responses with gold answers, or steps with the first wrong one.")],
     model: Annotated[str | None, Option(help="The model that judges, or writes rollouts.")] = None,
-    task: Task = None,
-    field: Fields = None,
+    task: shared.Task = None,
+    field: shared.Fields = None,
     threshold: Annotated[float, Option(help="A step that scores less is taken to be wrong.")] = 0.5,
     as_json: Json = False,
     **options: Any,
@@ -164,8 +151,8 @@ def assess(
 @app.command()
 def grade(
     file: Annotated[str, Argument(help="Problems and responses: a file, a folder, a glob, or - for stdin.")],
-    task: Task = None,
-    field: Fields = None,
+    task: shared.Task = None,
+    field: shared.Fields = None,
     as_json: Json = False,
 ) -> None:
     """Score responses made elsewhere, and say why each failure failed."""
@@ -178,7 +165,7 @@ def audit(
     files: Annotated[
         list[str], Argument(help="Logs: files, folders, globs, runs, or - for stdin. Several are compared.")
     ],
-    task: Task = None,
+    task: shared.Task = None,
     field: Annotated[
         list[str] | None, Option(metavar="FIELD=PATH", help="Name a field, as in response=runs[].text.")
     ] = None,
@@ -195,7 +182,7 @@ def audit(
 
 @app.command()
 def traces(
-    task: Annotated[str, Option(help=TASK_HELP)],
+    task: Annotated[str, Option(help=shared.TASK_HELP)],
     count: Annotated[int, Option(help="How many, each of a different problem.")] = 10,
     style: Annotated[str, Option(help="cot, random, restarts, dfs or best-first.")] = "random",
     form: Annotated[str, Option(help="paper or compact.")] = "paper",
@@ -203,7 +190,7 @@ def traces(
     spread: Annotated[float, Option(help="Their standard deviation.")] = 5,
     max_steps: Annotated[int, Option(help="A search that needs more is left out.")] = 200,
     split: Annotated[str, Option(help="train, validation or test.")] = "train",
-    seed: Seed = 0,
+    seed: shared.Seed = 0,
     out: Annotated[Path | None, Option(help="A new data file; by default JSONL goes to stdout.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -213,20 +200,17 @@ def traces(
         rows = {"out": str(out)} if out else {"rows": [sample.model_dump() for sample in samples]}
         print(json.dumps({"traces": len(samples), **rows}))
     else:
-        print(
-            f"wrote {len(samples):,} traces to {out}"
-            if out
-            else "\n".join(s.model_dump_json() for s in samples)
-        )
+        lines = (sample.model_dump_json() for sample in samples)
+        print(f"wrote {len(samples):,} traces to {out}" if out else "\n".join(lines))
 
 
 @app.command()
 def export(
     target: Annotated[str, Argument(help="trl or verl.")],
     out: Annotated[Path, Option(help="A new folder.")],
-    task: Task = None,
-    data: Data = None,
-    field: Fields = None,
+    task: shared.Task = None,
+    data: shared.Data = None,
+    field: shared.Fields = None,
     max_tokens: Annotated[int, Option(help="The trainer's limit on a response.")] = 1024,
     as_json: Json = False,
 ) -> None:

@@ -18,18 +18,12 @@ TERMINAL_COLUMNS = 6
 
 def summary(summary: Summary) -> str:
     results, unit = summary.results, "total tokens" if summary.compares_strategies else summary.unit
-    rows = (
-        tables.strategies(results)
-        if summary.compares_strategies
-        else [row[:TERMINAL_COLUMNS] for row in tables.results(results, unit)]
-    )
+    by_model = (row[:TERMINAL_COLUMNS] for row in tables.results(results, unit))
+    rows = tables.strategies(results) if summary.compares_strategies else list(by_model)
     lines = [f"{summary.task}, {results[0].problems:,} problems", "", _align(rows)]
     for result in results:
-        lines += [
-            f"{result.name}: {line}"
-            for line in (_at_k("pass", result.pass_at_k), _at_k("cons", result.cons_at_k))
-            if line
-        ]
+        at_k = _at_k("pass", result.pass_at_k), _at_k("cons", result.cons_at_k)
+        lines += [f"{result.name}: {line}" for line in at_k if line]
     if summary.comparisons:
         lines += ["", _align(tables.comparisons(summary.comparisons, unit))]
     return printable("\n\n".join(["\n".join(lines), *tables.remarks(summary)]))
@@ -42,38 +36,30 @@ def scorer_metrics(metrics: ScorerMetrics) -> str:
 def audit(audit: Audit) -> str:
     blocks = [_align(tables.findings(audit.files) + tables.anatomy(audit.files)[-len(tables.FLAGS) :])]
     blocks += [_align(tables.comparisons(audit.comparisons, "tokens"))] if audit.comparisons else []
-    return printable(
-        "\n\n".join([*blocks, "\n".join([*tables.advice(audit), f"See each trace: {audit.report}"])])
-    )
+    advice = "\n".join([*tables.advice(audit), f"See each trace: {audit.report}"])
+    return printable("\n\n".join([*blocks, advice]))
 
 
 def solution(solution: Solution) -> str:
-    outcome = (
-        f"Answer: {solution.answer}"
-        if solution.status in ("correct", "ungraded")
-        else f"Not solved: {solution.reason}"
-    )
-    cost = (
-        f"{solution.status}, {solution.steps} steps, {'about ' * solution.estimated}{solution.tokens} tokens"
-    )
+    answered = solution.status in ("correct", "ungraded")
+    outcome = f"Answer: {solution.answer}" if answered else f"Not solved: {solution.reason}"
+    tokens = f"{'about ' * solution.estimated}{solution.tokens} tokens"
+    cost = f"{solution.status}, {solution.steps} steps, {tokens}"
     return printable(f"{solution.response.rstrip()}\n\n{outcome}\n({cost})")
 
 
 def grades(grades: Grades) -> str:
     failures = [(number, row) for number, row in enumerate(grades.rows, 1) if row.status != "correct"]
-    lines = [
-        f"row {n} ({quote(row.problem)[1:-1]}) {row.status}: {row.reason}"
-        for n, row in failures[:LISTED_FAILURES]
-    ]
+    listed = failures[:LISTED_FAILURES]
+    lines = [f"row {n} ({quote(row.problem)[1:-1]}) {row.status}: {row.reason}" for n, row in listed]
     if len(failures) > LISTED_FAILURES:
         lines.append(f"... and {len(failures) - LISTED_FAILURES:,} more; --json lists every row")
     lines.append(", ".join(f"{count:,} {status}" for status, count in grades.counts.items()))
     if "ungraded" in grades.counts:
         lines.append("to grade those, add an answer field, or for a puzzle pass --task NAME")
     if grades.accuracy is not None and grades.accuracy_ci:
-        lines.append(
-            f"accuracy {tables.share(grades.accuracy, grades.accuracy_ci)} on {grades.problems:,} problems"
-        )
+        accuracy = tables.share(grades.accuracy, grades.accuracy_ci)
+        lines.append(f"accuracy {accuracy} on {grades.problems:,} problems")
     if len(grades.pass_at_k) > 1:
         lines.append(_at_k("pass", grades.pass_at_k))
     return printable("\n".join(lines))

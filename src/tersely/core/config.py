@@ -41,20 +41,13 @@ class Composed(Config):
 
     @classmethod
     def parts(cls) -> dict[str, Config]:
-        return {
-            name: field.default
-            for name, field in cls.model_fields.items()
-            if isinstance(field.default, Config)
-        }
+        return {name: f.default for name, f in cls.model_fields.items() if isinstance(f.default, Config)}
 
     @classmethod
     def flat_keys(cls) -> list[str]:
         parts = cls.parts()
-        return [
-            key
-            for name in cls.model_fields
-            for key in (type(parts[name]).model_fields if name in parts else [name])
-        ]
+        own = [name for name in cls.model_fields if name not in parts]
+        return own + [key for part in parts.values() for key in type(part).model_fields]
 
     @model_validator(mode="before")
     @classmethod

@@ -148,9 +148,7 @@ class Metrics(BaseModel):
     right_to_wrong: float | None = None
     validation_accuracy: float | None = None
     validation_length: float | None = Field(default=None, description="in the summary's unit")
-    kept: int | None = Field(
-        default=None, description="in a checked stage's last row, the update handed back"
-    )
+    kept: int | None = Field(default=None, description="in a stage's last row, the update handed back")
 
 
 class Rollout(BaseModel):

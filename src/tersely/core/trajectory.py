@@ -46,12 +46,9 @@ class Tokens(NamedTuple):
     def then(self, other: "Tokens", known: int = 0) -> "Tokens":
         """One sequence in which the other follows, less the `known` start of its prompt."""
         between = other.prompt_ids[known:]
-        return Tokens(
-            self.prompt_ids,
-            self.ids + between + other.ids,
-            self.loss_mask + bytes(len(between)) + other.loss_mask,
-            self.logprobs and [*self.logprobs, *[0.0] * len(between), *other.logprobs],
-        )
+        loss_mask = self.loss_mask + bytes(len(between)) + other.loss_mask
+        logprobs = self.logprobs and [*self.logprobs, *[0.0] * len(between), *other.logprobs]
+        return Tokens(self.prompt_ids, self.ids + between + other.ids, loss_mask, logprobs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,9 +102,8 @@ class Turn:
             message["reasoning_content"] = self.thinking
         for call in self.of_kind("tool_call"):
             function = {"name": call.name, "arguments": call.text}
-            message.setdefault("tool_calls", []).append(
-                {"id": call.call_id, "type": "function", "function": function}
-            )
+            calls = message.setdefault("tool_calls", [])
+            calls.append({"id": call.call_id, "type": "function", "function": function})
         for result in self.of_kind("tool_result")[:1]:
             message["tool_call_id"] = result.call_id
         return message

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from subprocess import PIPE
 from typing import IO, Any
 
 
@@ -71,9 +72,7 @@ def _start(command: Sequence[str], log: IO[bytes] | int) -> tuple[subprocess.Pop
     theirs, ours = os.pipe()
     held = [theirs] if sys.platform == "linux" else []
     try:
-        process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, pass_fds=held
-        )
+        process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, pass_fds=held)
         if sys.platform == "linux":
             import fcntl
 

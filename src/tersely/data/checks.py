@@ -50,11 +50,8 @@ class Checks:
         }
         key = _key(task, problem)
         first = self.firsts.setdefault(key, First(place, gold, tuple(map(hash, spare.items()))))
-        if (
-            first.gold == gold
-            or key in self.conflicts
-            or same_gold(task, problem, replace(problem, goal=first.gold))
-        ):
+        alike = first.gold == gold or key in self.conflicts
+        if alike or same_gold(task, problem, replace(problem, goal=first.gold)):
             return
         self.conflicts.add(key)
         differing = [name for name, text in spare.items() if hash((name, text)) not in first.spare]

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tersely.core.records import Problem
 from tersely.core.thinking import CLOSE, OPEN
 from tersely.core.trajectory import FinishReason
-from tersely.data.rows import Found, stream_replies
+from tersely.data.rows import Found, Row, stream_replies
 from tersely.data.tables.sources import Source
 from tersely.tasks import Task
 
@@ -17,16 +16,12 @@ UNSEEN_TOKENS = 1_000
 @dataclass(frozen=True, slots=True)
 class Entry:
     place: str
-    id: str | None
-    task: Task
-    problem: Problem
+    row: Row
     stated: bool  # whether the log holds the problem's text
     reasoning: str  # with no thinking tags, the whole response
     final: str | None  # what follows the reasoning; None if nothing sets them apart
     hidden: bool  # the reasoning was paid for, but the log has at most a summary of it
     finish_reason: FinishReason
-    tokens: int | None
-    reasoning_tokens: int | None
     difficulty: str | None
 
     def response(self, reasoning: str | None = None) -> str:
@@ -52,15 +47,11 @@ def _entry(found: Found) -> Entry:
     cut = bool(thoughts) and not thoughts[-1].closed and trajectory.finish_reason != "error"
     return Entry(
         found.place,
-        row.id,
-        row.task,
-        row.problem,
+        row,
         found.stated,
         reasoning=reply.thinking if apart else reply.text,
         final=reply.text if apart else None,
         hidden=any(part.summary for part in thoughts) or (counted or 0) > shown,
         finish_reason="length" if cut else trajectory.finish_reason,
-        tokens=trajectory.usage.completion_tokens,
-        reasoning_tokens=counted,
         difficulty=found.difficulty,
     )

@@ -66,11 +66,8 @@ def _history(cell: Any) -> Chat:
         return ()
     pairs = cell if isinstance(cell := decoded(cell), list) else []
     if pairs and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-        return tuple(
-            t
-            for asked, said in pairs
-            for t in (Turn.of("user", cell_text(asked)), Turn.parse(cell_text(said)))
-        )
+        turns = ((Turn.of("user", cell_text(asked)), Turn.parse(cell_text(said))) for asked, said in pairs)
+        return tuple(turn for pair in turns for turn in pair)
     return read_chat(pairs)
 
 

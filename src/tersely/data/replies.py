@@ -67,12 +67,9 @@ class Cells(NamedTuple):
     def _usage(self, own: Usage) -> Usage:
         if own.completion_tokens is None and isinstance(usage := self.columns.get("usage"), dict):
             own = Usage.from_openai(usage)
+        counts = {"tokens": own.completion_tokens, "reasoning_tokens": own.reasoning_tokens}
         tokens, thought = (
-            count if count and field not in self.named else read_count(self.get(field))
-            for field, count in (
-                ("tokens", own.completion_tokens),
-                ("reasoning_tokens", own.reasoning_tokens),
-            )
+            n if n and f not in self.named else read_count(self.get(f)) for f, n in counts.items()
         )
         if not (tokens and thought):
             return Usage(own.prompt_tokens, tokens or None, thought or None)

@@ -117,9 +117,8 @@ def _found(cells: Cells, place: str, task: Task | None, checks: Checks, lenient:
         problems.require_whole(cells, asked)
     # An answer that breaks an optional rule, such as integers only, is wrong; its problem is not refused.
     rules = task.relaxed() if "response" in needs else task
-    problem = problems.read_problem(
-        rules, cells, asked.text if asked and stated else f"({id or place})", history
-    )
+    text = asked.text if asked and stated else f"({id or place})"
+    problem = problems.read_problem(rules, cells, text, history)
     if "answer" in needs and not task.gradable(problem):
         raise InputError("it has no gold answer; add one, or pass --field answer=NAME or a puzzle's --task")
     checks.see(task, problem, cells, place, stated)
@@ -127,14 +126,8 @@ def _found(cells: Cells, place: str, task: Task | None, checks: Checks, lenient:
     if trajectory and trajectory.reply:
         written = (None if cells.get("reasoning") else cells.written) or None
         reply = Turn("assistant", trajectory.reply.parts, written)
-        row = Row(
-            task,
-            problem,
-            id,
-            answer,
-            Trajectory((reply,), trajectory.finish_reason, trajectory.usage),
-            rejected,
-        )
+        alone = Trajectory((reply,), trajectory.finish_reason, trajectory.usage)
+        row = Row(task, problem, id, answer, alone, rejected)
     else:
         row = Row(task, problem, id, answer)
     return Found(row, place, stated, cell_text(cells.get("difficulty")) or None)

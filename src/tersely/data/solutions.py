@@ -38,6 +38,5 @@ def _labelled(task: Task, cells: Cells, given: Mapping[str, object]) -> tuple[Ro
     if asked is None:
         raise InputError("it has no 'problem' field; pass --field problem=NAME")
     problem = read_problem(task, Cells.of({}, {}, cells.named), asked.text, history)
-    return Row(
-        task, problem, trajectory=Trajectory.of("\n".join(lines))
-    ), None if first_wrong == "-1" else int(first_wrong)
+    row = Row(task, problem, trajectory=Trajectory.of("\n".join(lines)))
+    return row, None if first_wrong == "-1" else int(first_wrong)

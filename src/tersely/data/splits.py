@@ -58,10 +58,8 @@ def split_problems(
                 f"{split} split. Give at least a few hundred"
             )
     if not task.solver:  # files are often sorted by topic or level
-        splits = {
-            split: sorted(problems, key=lambda p: task.problem_id(p, named))
-            for split, problems in splits.items()
-        }
+        for problems in splits.values():
+            problems.sort(key=lambda problem: task.problem_id(problem, named))
     splits = {split: problems[: getattr(sizes, split)] for split, problems in splits.items()}
     return splits | {"test": list(test or splits["test"])}
 
@@ -69,12 +67,8 @@ def split_problems(
 def _draw(task: Task, sizes: SplitSizes, exact: bool, named: bool) -> Splits:
     counts: dict[Split, int] = {"test": sizes.test, "validation": sizes.validation, "train": sizes.train}
     with progress("drawing problems", sum(counts.values())) as advance:
-        return {
-            split: draw_problems(
-                task, split, count, 0, count if exact and split != "train" else 1, advance, named
-            )
-            for split, count in counts.items()
-        }
+        least = {split: count if exact and split != "train" else 1 for split, count in counts.items()}
+        return {s: draw_problems(task, s, counts[s], 0, least[s], advance, named) for s in counts}
 
 
 def distinct_problems(task: Task, data: Source, fields: Mapping[str, str]) -> list[Problem]:
@@ -85,12 +79,10 @@ def distinct_problems(task: Task, data: Source, fields: Mapping[str, str]) -> li
 def unseen(problems: list[Item], seen: Callable[[Item], bool]) -> list[Item]:
     """Those that can test a model, which is not so of those that it was trained or validated on."""
     if not (kept := [problem for problem in problems if not seen(problem)]):
-        raise InputError(
-            "the model was trained or validated on every one of these problems; test it on others"
-        )
+        raise InputError("the model was trained or validated on all of these problems; test it on others")
     if len(kept) < len(problems):
+        left_out = len(problems) - len(kept)
         note(
-            f"left out {len(problems) - len(kept):,} of {len(problems):,} problems "
-            "that the model was trained or validated on"
+            f"left out {left_out:,} of {len(problems):,} problems that the model was trained or validated on"
         )
     return kept

@@ -67,9 +67,7 @@ def pass_at_k(groups: Iterable[Sequence[Sample]]) -> dict[int, float]:
     """The unbiased estimate, for each k that every problem has enough samples for."""
     counts = [(len(group), sum(sample.status == "correct" for sample in group)) for group in groups]
     most = min((n for n, _ in counts), default=0)
-    ks = sorted(
-        {*range(1, 11), *(2**power for power in range(20)), 20, 50, 100, most} & set(range(1, most + 1))
-    )
+    ks = sorted(k for k in {*range(1, 11), *(2**n for n in range(20)), 20, 50, 100, most} if 0 < k <= most)
     return {k: fmean(1 - math.comb(n - right, k) / math.comb(n, k) for n, right in counts) for k in ks}
 
 
@@ -88,9 +86,7 @@ def majority(task: Task, problem: Problem, samples: Sequence[Sample]) -> float:
 
 
 def cons_at_k(rows: Sequence[Row], samples: Sequence[Sample], ks: Collection[int]) -> dict[int, float]:
-    asked = {
-        grade_trajectory(row.task, row.problem, row.trajectory).key: (row.task, row.problem) for row in rows
-    }
+    asked = {grade_trajectory(r.task, r.problem, r.trajectory).key: (r.task, r.problem) for r in rows}
     groups = by_problem(samples).items()
     shares = [[in_blocks([group], k, partial(majority, *asked[key])) for k in ks] for key, group in groups]
     return dict(zip(ks, np.mean(shares, axis=0).tolist(), strict=True))
@@ -212,9 +208,7 @@ def accuracy_bounds(samples: Iterable[Sample]) -> dict[tuple, tuple[float, float
     for sample in samples:
         if sample.status != "ungraded":
             groups[sample.key].append((_correct(sample), _correct(sample) or unfinished(sample)))
-    return {
-        key: (fmean(low for low, _ in own), fmean(high for _, high in own)) for key, own in groups.items()
-    }
+    return {key: (fmean(low for low, _ in own), fmean(top for _, top in own)) for key, own in groups.items()}
 
 
 def _doubt(samples: Sequence[Sample], others: Sequence[Sample], measured: str) -> str | None:

@@ -22,9 +22,8 @@ def choose_strategy(
         if count := sum(map(unfinished, own := samples[result.name])):
             mended = [s.model_copy(update={"status": "correct"}) if unfinished(s) else s for s in own]
             hopeful = result.model_copy(update={"accuracy": summarise("", mended).accuracy})
-            rival = cheapest(
-                [*results[:place], hopeful, *results[place + 1 :]], {**samples, result.name: mended}
-            )
+            hoped = [*results[:place], hopeful, *results[place + 1 :]]
+            rival = cheapest(hoped, {**samples, result.name: mended})
             if rival and rival.name != choice.name:
                 return None, (
                     f"No strategy is recommended: {count:,} of {result.name}'s responses were cut off or "
@@ -32,13 +31,10 @@ def choose_strategy(
                 )
     against = "It is also the most accurate."
     if paired := choice.against_best:
-        against = (
-            f"Against {paired.baseline}: {_points(paired)}, {paired.total_token_cut or 0:.0%} fewer tokens."
-        )
-    return (
-        choice,
-        f"Cheapest within a point of the best: --strategy {shlex.quote(choice.strategy)}\n{against}",
-    )
+        saved = paired.total_token_cut or 0
+        against = f"Against {paired.baseline}: {_points(paired)}, {saved:.0%} fewer tokens."
+    option = f"--strategy {shlex.quote(choice.strategy)}"
+    return choice, f"Cheapest within a point of the best: {option}\n{against}"
 
 
 def judge_training(summary: Summary, start: str | None, changed: bool) -> str:
@@ -49,16 +45,12 @@ def judge_training(summary: Summary, start: str | None, changed: bool) -> str:
     if not changed:
         brief = (concise := against.get("concise")) and _does_as_well(concise, unit)
         remedy = (
-            "the prompt 'Be concise' does as well; use that"
-            if brief
-            else "train for longer, or on more problems"
+            "the prompt 'Be concise' does as well; use that" if brief else "train more, or on more problems"
         )
         return f"No stage was kept, so {final.name} is the starting model: {remedy}."
     if main is None:
         length = getattr(final, f"mean_{unit}")
-        return (
-            f"{final.name} solves {final.accuracy:.1%} in {length:.1f} {unit}; nothing was tested beside it."
-        )
+        return f"{final.name} solves {final.accuracy:.1%} in {length:.1f} {unit}, with nothing to compare."
     if main.inconclusive:
         outcome_at_stake = f"how {final.name} compares with {main.baseline}"
         return f"No verdict: {main.inconclusive}, which could change {outcome_at_stake}; {ADVICE}."
@@ -67,9 +59,8 @@ def judge_training(summary: Summary, start: str | None, changed: bool) -> str:
         return f"{final.name} is less accurate than {main.baseline}: it {figures}."
     for name in filter(against.__contains__, SIMPLER):
         if _does_as_well(rival := against[name], unit):
-            return (
-                f"{SIMPLER[name]} does as well; use that. Against it, {final.name} {_figures(rival, unit)}."
-            )
+            advice = f"{SIMPLER[name]} does as well; use that."
+            return f"{advice} Against it, {final.name} {_figures(rival, unit)}."
     shorter, better = outcome(_cut(main, unit)[1]) == "better", outcome(main.accuracy_gain_ci) == "better"
     if not (shorter or better):
         return f"{final.name} is not clearly better than {main.baseline}: it {figures}."
@@ -85,9 +76,8 @@ def _does_as_well(rival: Comparison, unit: str) -> bool:
 
 
 def _cut(paired: Comparison, unit: str) -> tuple[float, tuple[float, float]]:
-    cut, interval = (
-        (paired.step_cut, paired.step_cut_ci) if unit == "steps" else (paired.token_cut, paired.token_cut_ci)
-    )
+    steps, tokens = (paired.step_cut, paired.step_cut_ci), (paired.token_cut, paired.token_cut_ci)
+    cut, interval = steps if unit == "steps" else tokens
     return cut or 0.0, interval or (0.0, 0.0)
 
 

@@ -56,9 +56,8 @@ async def run(
 
     async def answer(each: tuple[Row, int]) -> tuple[SolverContext, Trajectory | CallError]:
         row, index = each
-        context = SolverContext(
-            sampler, row.task, row.task.blind(row.problem), decoding, derive_seed(seed, index)
-        )
+        problem = row.task.blind(row.problem)
+        context = SolverContext(sampler, row.task, problem, decoding, derive_seed(seed, index))
         try:
             return context, await strategy.answer(context)
         except CallError as error:
@@ -69,13 +68,8 @@ async def run(
     with progress(label, len(wanted)) as advance:
         answered = await in_turn(answer, wanted, sampler.concurrency)
     contexts, answers = [context for context, _ in answered], _reopened([answer for _, answer in answered])
-    graded = [
-        _grade(*each, context, answer)
-        for each, context, answer in zip(wanted, contexts, answers, strict=True)
-    ]
-    seconds = sum(
-        context.scorer_seconds + sum(r.usage.seconds for r in context.calls) for context, _ in answered
-    )
+    graded = [_grade(*each, own, answer) for each, own, answer in zip(wanted, contexts, answers, strict=True)]
+    seconds = sum(each.scorer_seconds + sum(call.usage.seconds for call in each.calls) for each in contexts)
     return Outcome(graded, seconds)
 
 

@@ -13,11 +13,8 @@ def gap_to_optimal(task: Task, problem: Problem, verdict: Verdict) -> int | None
     """How many steps longer y* is than a shortest solution, for a correct trace within the solver's reach."""
     if verdict.status == "correct" and verdict.trace.path and task.solver:
         with suppress(SolverLimit):
-            return (
-                None
-                if (optimal := task.solver.distance(problem)) is None
-                else len(verdict.trace.path) - optimal
-            )
+            optimal = task.solver.distance(problem)
+            return None if optimal is None else len(verdict.trace.path) - optimal
     return None
 
 

@@ -33,10 +33,8 @@ def selection(rows: Sequence[Row], scores: Sequence[float]) -> dict[str, Any]:
         return {}
     single, vote, best, oracle = np.array(table).T
     figures = {"single": single, "majority": vote, "best_of_n": best, "oracle": oracle, "gain": best - vote}
-    return {key: each.mean() for key, each in figures.items()} | {
-        "gain_ci": gain_interval(best - vote),
-        "rank": fmean(ranks) if ranks else None,
-    }
+    means = {key: each.mean() for key, each in figures.items()}
+    return means | {"gain_ci": gain_interval(best - vote), "rank": fmean(ranks) if ranks else None}
 
 
 def first_wrong_steps(labels: Sequence[int | None], found: Sequence[int | None]) -> dict[str, float | None]:

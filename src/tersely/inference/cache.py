@@ -91,16 +91,12 @@ class CallCache:
         while key not in self.replies:
             async with self._allowance(request) as limit:
                 reply = await self._call(request._replace(max_tokens=limit))
-                if (
-                    limit != request.max_tokens
-                    and reply.finish_reason == "length"
-                    and reply.tokens >= (limit or 0)
-                ):
+                rationed = limit != request.max_tokens and reply.finish_reason == "length"
+                if rationed and limit and reply.tokens >= limit:
                     self._store(Call(key="", reply=reply))  # it only outgrew its share, and gets a larger one
                     continue
-                plain = len(self.replays) < REPLAYS and not (
-                    request.prefill or request.one_line or request.choices or reply.ids
-                )
+                steered = request.prefill or request.one_line or request.choices
+                plain = len(self.replays) < REPLAYS and not (steered or reply.ids)
                 self._store(Call(key=key, reply=reply, replay=Replay(**request._asdict()) if plain else None))
         return self.replies[key].trajectory(request)
 
@@ -120,9 +116,8 @@ class CallCache:
         finally:
             await self.close()
         if 2 * changed > len(self.replays):
-            raise ModelChanged(
-                f"the server's model is not the one that made the calls in {self.path}; choose another --out"
-            )
+            cause = f"the server's model is not the one that made the calls in {self.path}"
+            raise ModelChanged(f"{cause}; choose another --out")
 
     async def _replay(self, request: Request) -> Reply:
         async with self._allowance(request):
@@ -158,9 +153,7 @@ class CallCache:
         self._enter(call)
         if self.path:
             with self.path.open("a", encoding="utf-8") as file:
-                file.write(
-                    "\n" + call.model_dump_json(exclude_none=True)
-                )  # so that it never joins half a line
+                file.write("\n" + call.model_dump_json(exclude_none=True))  # so it never joins half a line
 
     def _enter(self, call: Call) -> None:
         """A call with no key was paid for, and is of no further use."""
@@ -213,9 +206,5 @@ class CallCache:
 def _begin_alike(one: Reply, other: Reply) -> bool:
     """A reply that was cut off need only be the other's beginning."""
     short, long = sorted((one, other), key=lambda reply: len(reply.text.strip()))
-    text = short.text.strip()
-    return (
-        long.text.strip().startswith(text[:-1])
-        if short.finish_reason != "stop"
-        else text == long.text.strip()
-    )
+    text, whole = short.text.strip(), long.text.strip()
+    return text == whole if short.finish_reason == "stop" else whole.startswith(text[:-1])

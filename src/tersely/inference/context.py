@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,11 +55,9 @@ class SolverContext:
     @property
     def prompt_tokens(self) -> int:
         """Calls that share a prompt share its reading, and a prefill was counted when it was written."""
-        counts: dict[Chat, list[tuple[bool, int]]] = {}
+        counts = defaultdict[Chat, list[tuple[bool, int]]](list)
         for call in self.calls:
-            counts.setdefault(call.turns[:-1], []).append(
-                (call.usage.estimated, call.usage.prompt_tokens or 0)
-            )
+            counts[call.turns[:-1]].append((call.usage.estimated, call.usage.prompt_tokens or 0))
         return sum(min(own)[1] for own in counts.values()) + self.scorer_tokens
 
     @property
@@ -108,7 +107,7 @@ class SolverContext:
             prefill, stop = request.prefill, request.stop_callback
             self._pass_on(prefill[len(self.streamed) :] if prefill.startswith(self.streamed) else "")
             request = request._replace(
-                stop_callback=lambda piece: self._pass_on(piece) or bool(stop and stop(piece))
+                stop_callback=lambda text: self._pass_on(text) or bool(stop and stop(text))
             )
         self.best = await self.generate(request)
         return self.best
@@ -123,7 +122,7 @@ class SolverContext:
         limit = request.max_tokens or 0
         try:
             reply = await self.sampler.generate(
-                request._replace(max_tokens=limit if limit <= MAX_TOKENS else None)
+                request if limit <= MAX_TOKENS else request._replace(max_tokens=None)
             )
         except CallError as error:
             return error

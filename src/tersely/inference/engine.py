@@ -1,4 +1,4 @@
-"""An engine writes sequences a step at a time. This one runs in the process, on a scheduler and a runner."""
+"""An engine takes sequences with `add`, and writes them with `step`. This one runs in our own process."""
 
 import math
 from collections import defaultdict
@@ -20,13 +20,6 @@ from tersely.models.logits import top_k_top_p_mask
 
 CPU_BATCH_BYTES = 2**31
 CPU_BATCH, GPU_BATCH = 128, 1024  # sequences at most
-
-
-class Engine(Protocol):
-    def add(self, sequence: SequenceState) -> None: ...
-
-    def step(self) -> list[SequenceState]:
-        """Start more sequences, or write on. Returns those that have ended."""
 
 
 class Runner(Protocol):
@@ -71,13 +64,8 @@ class ModelEngine:
         kind: Any = LatentRunner if latent else CpuRunner if uses_kernels(network) else TransformersRunner
         self.runner: Runner = kind(network)
         # Continuous thoughts cannot be prefilled afresh, so their sequences get room for their whole limit.
-        self.scheduler = Scheduler(
-            max_sequences,
-            max_cached_tokens,
-            self.runner.padded,
-            self.runner.refills,
-            NO_LIMIT if latent else LOOKAHEAD,
-        )
+        self.scheduler = Scheduler(max_sequences, max_cached_tokens, self.runner.padded, self.runner.refills)
+        self.scheduler.lookahead = NO_LIMIT if latent else LOOKAHEAD
         self.steps = 0
 
     def add(self, sequence: SequenceState) -> None:
@@ -85,6 +73,7 @@ class ModelEngine:
 
     @torch.inference_mode()
     def step(self) -> list[SequenceState]:
+        """Start more sequences, or write on. Returns those that have ended."""
         scheduler, runner = self.scheduler, self.runner
         if aborted := [place for place, each in enumerate(scheduler.running) if each.aborted]:
             return self._remove(aborted)

@@ -17,14 +17,10 @@ async def play(
     waiting = {env: request._replace(chat=env.reset()) for env, request in zip(envs, requests, strict=True)}
     trajectories: dict[Env, Trajectory] = {}
     while waiting:
-        replies = await generate(
-            [r._replace(stop_callback=env.stop_callback()) for env, r in waiting.items()]
-        )
+        turn = [request._replace(stop_callback=env.stop_callback()) for env, request in waiting.items()]
+        replies = await generate(turn)
         trajectories |= zip(waiting, replies, strict=True)
         observations = await together(env.step(trajectories[env]) for env in waiting)
-        waiting = {
-            env: request.followed(trajectories[env], observation)
-            for (env, request), observation in zip(waiting.items(), observations, strict=True)
-            if observation is not None
-        }
+        told = ((env, text) for env, text in zip(waiting, observations, strict=True) if text is not None)
+        waiting = {env: waiting[env].followed(trajectories[env], text) for env, text in told}
     return [trajectories[env] for env in envs]

@@ -6,23 +6,27 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, get_args
 
 import torch
 from tokenizers.decoders import DecodeStream
 from transformers import PreTrainedModel
 
 from tersely.core.concurrency import compute
+from tersely.core.config import unknown
 from tersely.core.decoding import NO_LIMIT
-from tersely.core.errors import Overflow
+from tersely.core.errors import InputError, Overflow
 from tersely.core.text import runs_away
 from tersely.core.trajectory import Chat, FinishReason, Tokens, Trajectory, Turn, Usage
-from tersely.inference.backends.vllm import BACKEND, VllmEngine, prefers_vllm
-from tersely.inference.engine import GPU_BATCH, Engine, ModelEngine, batch_limits
+from tersely.inference.backends.vllm import BACKEND, VllmEngine, uses_vllm
+from tersely.inference.engine import GPU_BATCH, ModelEngine, batch_limits
 from tersely.inference.sampler import Capability, Request
 from tersely.inference.sequence import SequenceState
 from tersely.models.loading import unsharded
 from tersely.models.local import LocalModel
 from tersely.models.metadata import ModelMetadata
+
+Backend = Literal["local", "transformers", "vllm"]
 
 SETTLING = 8  # turns of the event loop in which those that were just answered can ask again
 SEAM = 4  # tokens of a prefill that tell how the next one is spaced
@@ -46,7 +50,9 @@ class LocalSampler:
         """Call `sync_weights` after the model changes. `apart` says that it is about to be sharded."""
         self.model, self.renderer, network = model, model.renderer, model.network
         backend = os.environ.get(BACKEND, backend) if backend == "local" else backend
-        self.vllm = VllmEngine(model, training) if backend == "vllm" or prefers_vllm(model, backend) else None
+        if backend not in get_args(Backend):
+            raise InputError(f"{BACKEND}: {unknown('sampler', backend, get_args(Backend))}")
+        self.vllm = VllmEngine(model, training) if uses_vllm(model, backend) else None
         if not self.vllm:
             shares = network.dtype == model.placement.dtype and not apart
             network = (network if shares else _inference_copy(model)).to(model.placement.device)
@@ -56,7 +62,7 @@ class LocalSampler:
         self._encode_prompt = lru_cache(self.concurrency)(model.encode_prompt)
         self.calls: dict[SequenceState, _Call] = {}
         self.arrived: list[SequenceState] = []
-        self.engine: Engine | None = None
+        self.engine: ModelEngine | VllmEngine | None = None
         self.loop: asyncio.Task | None = None
 
     @property
@@ -166,9 +172,8 @@ class LocalSampler:
         if torch.get_num_threads() != self.threads:  # each thread has a count of its own
             torch.set_num_threads(self.threads)
         with self.model.placement.autocast():
-            engine = self.engine = (
-                self.engine or self.vllm or ModelEngine(self.network, *batch_limits(self.network))
-            )
+            engine = self.engine or self.vllm or ModelEngine(self.network, *batch_limits(self.network))
+            self.engine = engine
             for sequence in new:
                 engine.add(sequence)
             while not ((ended := engine.step()) or once or self.arrived):
@@ -185,12 +190,8 @@ class LocalSampler:
         call.shown = len(sequence.ids)
 
     def _trajectory(self, call: _Call, sequence: SequenceState) -> Trajectory:
-        request, decode, ids, seam = (
-            call.request,
-            self.renderer.decode,
-            sequence.ids,
-            call.prefill_ids[-SEAM:],
-        )
+        request, decode, ids = call.request, self.renderer.decode, sequence.ids
+        seam = call.prefill_ids[-SEAM:]
         stopped = ids[-1] in self.renderer.stop_ids
         interrupted = sequence.aborted or request.choices or ids[-1] in sequence.stop_ids
         ending: FinishReason = "stop" if stopped else "interrupted" if interrupted else "length"
@@ -210,10 +211,8 @@ class LocalSampler:
 def _inference_copy(model: LocalModel) -> PreTrainedModel:
     """In the dtype of the arithmetic, so that the weights and the cache are not cast at every token."""
     own, wanted = model.network.dtype, model.placement.dtype
-    cast = {
-        id(weight): torch.nn.Parameter(
-            weight.to(dtype=wanted if weight.dtype == own else None, copy=True), False
-        )
-        for weight in model.network.parameters()
-    }
+    cast = {}
+    for weight in model.network.parameters():
+        values = weight.to(dtype=wanted if weight.dtype == own else None, copy=True)
+        cast[id(weight)] = torch.nn.Parameter(values, requires_grad=False)
     return copy.deepcopy(model.network, cast)

@@ -34,14 +34,8 @@ class KvBatch:
         """Append tokens or embeddings to every row. `real` is false where they are padding."""
         self.mask = torch.cat([self.mask, real], 1)
         positions = (self.mask.cumsum(1)[:, -real.shape[1] :] - 1).clamp(min=0)
-        return self.network(
-            attention_mask=self.mask,
-            position_ids=positions,
-            cache=self.cache,
-            use_cache=True,
-            logits_to_keep=logits_to_keep,
-            **inputs,
-        )
+        inputs |= {"attention_mask": self.mask, "position_ids": positions}
+        return self.network(cache=self.cache, use_cache=True, logits_to_keep=logits_to_keep, **inputs)
 
     def select(self, rows: Sequence[int]) -> None:
         """Keep these rows, in this order, and drop the padding that none of them needs."""

@@ -30,9 +30,8 @@ def thoughts_of(network: PreTrainedModel) -> Thoughts | None:
 def think(batch: KvBatch, hidden: Tensor) -> Any:
     """One thought for every row, from the [row, token, channel] states of the step before."""
     thought = hidden[:, -1:]
-    return batch.forward(
-        batch.mask.new_ones(thought.shape[:2]), inputs_embeds=thought, output_hidden_states=True
-    )
+    real = batch.mask.new_ones(thought.shape[:2])
+    return batch.forward(real, inputs_embeds=thought, output_hidden_states=True)
 
 
 def latent_logprobs(network: PreTrainedModel, sequences: Sequence[Tokens], sampling: Sampling) -> Tensor:
@@ -48,8 +47,7 @@ def latent_logprobs(network: PreTrainedModel, sequences: Sequence[Tokens], sampl
     real = torch.arange(count + words.shape[1], device=device) < lengths
     logits = output.logits
     if width := words.shape[1] - 1:
-        logits = torch.cat(
-            [logits, batch.forward(real[:, count:-1], width, input_ids=words[:, :-1]).logits], 1
-        )
+        later = batch.forward(real[:, count:-1], width, input_ids=words[:, :-1])
+        logits = torch.cat([logits, later.logits], 1)
     logprobs = token_logprobs(logits.flatten(0, 1), words.flatten(), sampling).view_as(words)
     return torch.nn.functional.pad(logprobs, (count, 0))[real]

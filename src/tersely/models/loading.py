@@ -26,6 +26,8 @@ class Placement(NamedTuple):
         if device not in ("auto", "cpu", best.type):
             raise InputError(f'there is no {device} device here; set device = "{best.type}"')
         chosen = best if device == "auto" else torch.device(device)
+        if chosen.type == "cuda":  # by its index, as each thread has a current device of its own
+            chosen = torch.device("cuda", torch.cuda.current_device())
         if dtype == "auto":
             native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
             dtype = "bfloat16" if native else "float32"
@@ -44,8 +46,9 @@ def load_pretrained(
     exact, merged = dtype == torch.float32, Path(source, ADAPTER_FOLDER)
     unmerging = merged.is_dir() and (keep_adapter or not exact)
     try:
+        stored = torch.float32 if unmerging else dtype
         network, report = kind.from_pretrained(
-            base or source, dtype=torch.float32 if unmerging else dtype, output_loading_info=True, **trust
+            base or source, dtype=stored, output_loading_info=True, **trust
         )
         tokenizer = AutoTokenizer.from_pretrained(source if own_words else base, **trust)
         if base or unmerging:
@@ -54,9 +57,8 @@ def load_pretrained(
         if isinstance(error, InputError):
             raise
         if "trust_remote_code" in str(error):
-            raise InputError(
-                f"{source} needs its own code; if you trust it, pass --trust-remote-code"
-            ) from None
+            remedy = "if you trust it, pass --trust-remote-code"
+            raise InputError(f"{source} needs its own code; {remedy}") from None
         found, cause = Path(source).is_dir(), str(error).strip().splitlines()[0]
         remedy = "restore its files" if found else "give a run folder, a model folder or a Hub name"
         raise InputError(f"cannot load the model {source} ({cause}); {remedy}") from None

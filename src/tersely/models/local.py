@@ -33,9 +33,7 @@ class LocalModel:
         self.network, self.metadata, self.placement = network.eval(), metadata, placement
         listed = network.generation_config.eos_token_id
         self.renderer = Renderer(tokenizer, metadata, listed if isinstance(listed, list) else [listed])
-        self.context = (
-            getattr(network.config.get_text_config(), "max_position_embeddings", None) or MAX_TOKENS
-        )
+        self.context = getattr(network.config.get_text_config(), "max_position_embeddings", 0) or MAX_TOKENS
         self.think(metadata.thoughts)
 
     @classmethod
@@ -51,9 +49,7 @@ class LocalModel:
         """`lora` is the rank to be trained at, or 0 for every weight. `settings` replace its own."""
         metadata, placement = ModelMetadata.of(source).changed(**settings), placement or Placement.choose()
         dtype = torch.float32 if lora == 0 else placement.dtype
-        parts = load_pretrained(
-            AutoModelForCausalLM, source, dtype, trust_remote_code, keep_adapter=bool(lora)
-        )
+        parts = load_pretrained(AutoModelForCausalLM, source, dtype, trust_remote_code, bool(lora))
         return cls(*parts, metadata, placement)
 
     def save(self, folder: Path) -> None:
@@ -91,9 +87,7 @@ class LocalModel:
             chat = tuple(Turn(turn.role, turn.parts) for turn in chat)
         ids, asked = self.renderer.encode_chat(chat), chat[-1]
         if self.metadata.scratch and self.renderer.unknown_id in self.renderer.encode(asked.text):
-            raise InputError(
-                f"this model cannot read {quote(asked.text)}: it was made for {self.metadata.task}"
-            )
+            raise InputError(f"this model cannot read {quote(asked.text)}: it is for {self.metadata.task}")
         if len(ids) >= self.context:
             raise Overflow(f"{quote(asked.text)} overflows the model's {self.context}-token context")
         return ids

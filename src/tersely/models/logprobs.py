@@ -110,9 +110,8 @@ def padded_forward(
     with _checkpointing(network, ids.numel() > token_budget(network) or hasattr(network, "sharded_forward")):
         if not is_known(network):
             output = network.forward(input_ids=ids, use_cache=False, output_hidden_states=True)
-            logits, hidden = (
-                each.flatten(0, 1)[places] for each in (output.logits, output.hidden_states[-1])
-            )
+            logits = output.logits.flatten(0, 1)[places]
+            hidden = output.hidden_states[-1].flatten(0, 1)[places]
             return token_logprobs(logits, targets, sampling or PLAIN), hidden
         hidden = network.base_model(input_ids=ids, use_cache=False).last_hidden_state.flatten(0, 1)[places]
     return _in_chunks(partial(_head, network), network, hidden, targets, sampling), hidden

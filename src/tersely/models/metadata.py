@@ -88,8 +88,5 @@ def _published(path: Path) -> dict[str, Any]:
     if not config.get("do_sample", "temperature" in config):
         return {"temperature": 0.0}
     top_k = config.get("top_k")
-    return {
-        "temperature": config.get("temperature", 1.0),
-        "top_p": config.get("top_p"),
-        "top_k": top_k and max(0, top_k),
-    }
+    top_p, temperature = config.get("top_p"), config.get("temperature", 1.0)
+    return {"temperature": temperature, "top_p": top_p, "top_k": top_k and max(0, top_k)}

@@ -67,13 +67,8 @@ class Renderer:
         if not self.template:
             return "\n".join(turn.text for turn in chat)
         try:
-            return self.tokenizer.apply_chat_template(
-                _messages(chat),
-                add_generation_prompt=True,
-                tokenize=False,
-                chat_template=self.template,
-                **self.fields,
-            )
+            options = {"add_generation_prompt": True, "tokenize": False, "chat_template": self.template}
+            return self.tokenizer.apply_chat_template(_messages(chat), **options | self.fields)
         except (TemplateError, TypeError) as error:
             raise InputError(f"the model's chat template refuses these messages: {error}") from None
 
@@ -81,9 +76,8 @@ class Renderer:
     def end_id(self) -> int:
         """The token that ends a reply, which in a chat template need not be the tokenizer's own."""
         asked = (Turn.of("user", "?"),)
-        return next(
-            filter(self.stop_ids.__contains__, self._after_reply(asked, asked)), self.tokenizer.eos_token_id
-        )
+        ends = filter(self.stop_ids.__contains__, self._after_reply(asked, asked))
+        return next(ends, self.tokenizer.eos_token_id)
 
     @cached_property
     def line_stop_ids(self) -> set[int]:

@@ -43,20 +43,12 @@ def mark(
     marked: list[Marked | None] = []
     for candidate in candidates:
         text = candidate.response.removeprefix(renderer.opening(prompt))
-        encoding, skipped = (
-            renderer.backend.encode(text, add_special_tokens=False),
-            len(candidate.response) - len(text),
-        )
-        starts, ids = (
-            [start for start, _ in encoding.offsets],
-            encoding.ids + [renderer.end_id] * (1 + candidate.finished),
-        )
-        marks = [
-            bisect.bisect_left(starts, end - skipped) for end in task.step_ends(problem, candidate.response)
-        ]
-        marked.append(
-            Marked(Tokens(prompt, ids, b""), marks) if len(prompt) + len(ids) <= model.context else None
-        )
+        encoding = renderer.backend.encode(text, add_special_tokens=False)
+        starts = [start + len(candidate.response) - len(text) for start, _ in encoding.offsets]
+        ids = encoding.ids + [renderer.end_id] * (1 + candidate.finished)
+        marks = [bisect.bisect_left(starts, end) for end in task.step_ends(problem, candidate.response)]
+        fits = len(prompt) + len(ids) <= model.context
+        marked.append(Marked(Tokens(prompt, ids, b""), marks) if fits else None)
     return marked
 
 
@@ -92,13 +84,10 @@ class HubReward:
         config = read_json(settings_folder(adapter_base(name) or name) / "config.json")
         kind, labels = (config.get("architectures") or [""])[0], len(config.get("id2label", ()))
         if labels > 2 or not kind.endswith(("SequenceClassification", "RewardModel")):
-            raise InputError(
-                f"{name} is no reward model; give a sequence classifier, or train one with train scorer"
-            )
+            raise InputError(f"{name} is no reward model; give a sequence classifier, or run train scorer")
         device, dtype = Placement.choose()
-        network, self.tokenizer = load_pretrained(
-            AutoModelForSequenceClassification, name, dtype, trust_remote_code
-        )
+        classifier = AutoModelForSequenceClassification
+        network, self.tokenizer = load_pretrained(classifier, name, dtype, trust_remote_code)
         self.network = network.to(device).eval()
 
     @torch.no_grad()
@@ -114,9 +103,8 @@ class HubReward:
         else:
             inputs = tokenizer(prompt.strip(), response, return_tensors="pt", verbose=False)
         tokens = inputs["input_ids"].shape[1]
-        if tokens > min(
-            tokenizer.model_max_length, getattr(self.network.config, "max_position_embeddings", tokens)
-        ):
+        context = getattr(self.network.config, "max_position_embeddings", tokens)
+        if tokens > min(tokenizer.model_max_length, context):
             return Valued(0.0, [], 0)
         logits = self.network(**inputs.to(self.network.device)).logits[0].cpu().double()
         return Valued((logits[-1] - logits[:-1].sum()).sigmoid().item(), [], tokens)

@@ -39,20 +39,12 @@ def scratch_tokenizer(task_words: Sequence[str]) -> PreTrainedTokenizerFast:
     pieces = ["##" + word for word in words if len(word) == 1 and (word.isalnum() or word == "/")]
     vocabulary = {token: index for index, token in enumerate(words + pieces)}
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=UNKNOWN))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(" ", "removed"), pre_tokenizers.Split("\n", "isolated")]
-    )
-    tokenizer.decoder = decoders.Sequence(
-        [
-            decoders.WordPiece(cleanup=False),
-            decoders.Fuse(),
-            decoders.Replace(" \n", "\n"),
-            decoders.Replace("\n ", "\n"),
-        ]
-    )
-    return PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, eos_token=END, pad_token=END, unk_token=UNKNOWN
-    )
+    splits = [pre_tokenizers.Split(" ", "removed"), pre_tokenizers.Split("\n", "isolated")]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(splits)
+    tight_lines = decoders.Replace(" \n", "\n"), decoders.Replace("\n ", "\n")
+    tokenizer.decoder = decoders.Sequence([decoders.WordPiece(cleanup=False), decoders.Fuse(), *tight_lines])
+    special = {"eos_token": END, "pad_token": END, "unk_token": UNKNOWN}
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special)
 
 
 def scratch_network(
@@ -77,23 +69,18 @@ def scratch_network(
         torch.manual_seed(seed)
         network = GPTNeoXForCausalLM(config)
         embeddings = network.get_input_embeddings().weight.normal_(0, EMBEDDING_SCALE)
-        numbers = dict(
-            sorted((i, int(token)) for token, i in tokenizer.get_vocab().items() if token.isdigit())
-        )
+        numbers = dict(sorted((i, int(word)) for word, i in tokenizer.get_vocab().items() if word.isdigit()))
         features = _number_features(torch.tensor(list(numbers.values())), shape.width)
         embeddings[list(numbers)] = EMBEDDING_SCALE * features + 0.2 * embeddings[list(numbers)]
         if words := tokenizer.convert_tokens_to_ids(list(spelt)):
-            embeddings[words] = (
-                EMBEDDING_SCALE * _letter_features(spelt, shape.width) + 0.2 * embeddings[words]
-            )
+            features = _letter_features(spelt, shape.width)
+            embeddings[words] = EMBEDDING_SCALE * features + 0.2 * embeddings[words]
     return network
 
 
 def _letter_features(words: Sequence[str], width: int) -> torch.Tensor:
     """The sum of a direction for each letter in its place, so that words one letter apart begin close."""
-    places = {
-        pair: index for index, pair in enumerate(sorted({p for word in words for p in enumerate(word)}))
-    }
+    places = {pair: i for i, pair in enumerate(sorted({p for word in words for p in enumerate(word)}))}
     directions = torch.nn.init.orthogonal_(torch.empty(len(places), width))
     features = torch.stack([directions[[places[pair] for pair in enumerate(word)]].sum(0) for word in words])
     return features / features.std()
@@ -101,13 +88,8 @@ def _letter_features(words: Sequence[str], width: int) -> torch.Tensor:
 
 def _number_features(numbers: torch.Tensor, width: int) -> torch.Tensor:
     """Waves in n and in log n, on which sums and products are rotations: arithmetic is learned sooner."""
-    angles = torch.cat(
-        [
-            2 * math.pi * numbers[:, None] / torch.tensor(PERIODS),
-            (numbers[:, None] + 0.5).log() * torch.tensor(LOG_FREQUENCIES),
-        ],
-        dim=1,
-    )
+    periodic = 2 * math.pi * numbers[:, None] / torch.tensor(PERIODS)
+    angles = torch.cat([periodic, (numbers[:, None] + 0.5).log() * torch.tensor(LOG_FREQUENCIES)], dim=1)
     waves = torch.cat([angles.sin(), angles.cos()], dim=1)
     features = waves @ torch.nn.init.orthogonal_(torch.empty(waves.shape[1], width))
     return features / features.std()

@@ -58,9 +58,8 @@ def _snapshot(name: str) -> Path:
         return Path(snapshot_download(name, allow_patterns=wanted))
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"cannot load the model {name} ({cause}); give a run folder, a model folder or a Hub name"
-        ) from None
+        remedy = "give a run folder, a model folder or a Hub name"
+        raise InputError(f"cannot load the model {name} ({cause}); {remedy}") from None
 
 
 def read_json(path: Path) -> dict:
@@ -76,9 +75,7 @@ def adapter_base(source: str | Path) -> str | None:
     if not (config := read_json(settings_folder(source) / ADAPTER_FILE)):
         return None
     if not config.get("base_model_name_or_path"):
-        raise InputError(
-            f"the adapter {source} names no model; set base_model_name_or_path in {ADAPTER_FILE}"
-        )
+        raise InputError(f"{source} names no base model; set base_model_name_or_path in its {ADAPTER_FILE}")
     return locate(config["base_model_name_or_path"])
 
 

@@ -28,22 +28,11 @@ class Shelf:
     def offer(self, row: AuditRow, entry: Entry, anatomy: Anatomy) -> None:
         if len(self.lines) == LISTED:
             return
-        problem, text = entry.task.write_problem(entry.problem), entry.reasoning
-        self.lines.append(
-            [
-                row.file,
-                row.place,
-                problem[:SHOWN_PROBLEM],
-                row.status,
-                row.tokens,
-                row.wasted_tokens,
-                row.flags,
-            ]
-        )
-        size, rank = (
-            len(problem) + len(text) + len(entry.final or ""),
-            (row.wasted_tokens or 0, -len(self.lines)),
-        )
+        problem, text = entry.row.task.write_problem(entry.row.problem), entry.reasoning
+        shown = problem[:SHOWN_PROBLEM]
+        self.lines.append([row.file, row.place, shown, row.status, row.tokens, row.wasted_tokens, row.flags])
+        size = len(problem) + len(text) + len(entry.final or "")
+        rank = row.wasted_tokens or 0, -len(self.lines)
         if self.characters + size > TEXT_BUDGET and (not self.texts or rank < self.texts[0][:2]):
             return
         steps = [(text[piece.start : piece.end], piece.kind, piece.parent) for piece in anatomy.pieces]

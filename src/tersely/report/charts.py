@@ -27,6 +27,7 @@ CURVES = {
     "score": "Score of training samples",
     "backtracks": "Backtracks of training samples",
     "kl": "KL to the starting model, a token",
+    "grad_norm": "Gradient norm, before clipping",
 }
 
 
@@ -49,6 +50,15 @@ def _figure(title: str, data: list[dict[str, Any]], x: str, **y_axis: Any) -> Fi
         "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
     }
     return {"title": title, "data": data, "layout": layout}
+
+
+def _line(name: str, x: Sequence[float], y: Sequence[float], colour: str, **style: Any) -> dict[str, Any]:
+    mode = "lines" if len(x) > 1 else "markers"
+    return {"name": name, "x": x, "y": y, "mode": mode, "line": {"color": colour, **style}}
+
+
+def _bars(name: str, x: Sequence[Any], y: Sequence[float], colour: str) -> dict[str, Any]:
+    return {"name": name, "type": "bar", "x": x, "y": y, "marker": {"color": colour}}
 
 
 def accuracy_against_length(results: Sequence[Result], colours: Mapping[str, str], unit: str) -> Figure:
@@ -75,17 +85,11 @@ def accuracy_against_length(results: Sequence[Result], colours: Mapping[str, str
 def solved_within(samples: Mapping[str, Sequence[Sample]], colours: Mapping[str, str], unit: str) -> Figure:
     data = []
     for name, each in samples.items():
-        lengths, counts = np.unique(
-            [getattr(s, unit) for s in each if s.status == "correct"], return_counts=True
-        )
+        solved = [getattr(s, unit) for s in each if s.status == "correct"]
+        lengths, counts = np.unique(solved, return_counts=True)
         shares = (counts.cumsum() / sum(s.status not in UNJUDGED for s in each)).round(4).tolist()
-        x, y = (
-            [0, *lengths.tolist(), max(getattr(s, unit) for s in each)],
-            [0, *shares, *(shares[-1:] or [0])],
-        )
-        data.append(
-            {"name": name, "x": x, "y": y, "mode": "lines", "line": {"shape": "hv", "color": colours[name]}}
-        )
+        x = [0, *lengths.tolist(), max(getattr(s, unit) for s in each)]
+        data.append(_line(name, x, [0, *shares, *(shares[-1:] or [0])], colours[name], shape="hv"))
     return _figure(f"Share solved within a number of {unit}", data, unit, **SHARES)
 
 
@@ -95,15 +99,9 @@ def training_curves(
     figures = []
     for key, title in CURVES.items():
         data = [
-            {
-                "name": name,
-                "x": [row["update"] for row in logged],
-                "y": [row[key] for row in logged],
-                "mode": "lines" if len(logged) > 1 else "markers",
-                "line": {"color": colours[name], "width": 1.5},
-            }
+            _line(name, list(logged), list(logged.values()), colours[name], width=1.5)
             for name, rows in stages.items()
-            if (logged := [row for row in rows if key in row])
+            if (logged := {row["update"]: row[key] for row in rows if key in row})
         ]
         if data:
             scale = {"type": "log", "dtick": "D2"} if key == "loss" else {}
@@ -113,50 +111,28 @@ def training_curves(
 
 def budget_curves(curves: Mapping[str, Sequence[Point]], colours: Mapping[str, str]) -> Figure:
     data = [
-        {
-            "name": name,
-            "x": [int(point.label) for point in points],
-            "y": [point.accuracy for point in points],
-            "mode": "lines" if len(points) > 1 else "markers",
-            "line": {"shape": "hv", "color": colours[name]},
-        }
+        _line(name, [int(p.label) for p in points], [p.accuracy for p in points], colours[name], shape="hv")
         for name, points in curves.items()
     ]
     return _figure("Accuracy against a cap on thinking", data, "thinking tokens allowed", **SHARES)
 
 
 def accuracy_by(title: str, bars: Mapping[str, Sequence[Point]], colours: Mapping[str, str]) -> Figure:
-    data = [
-        {
-            "name": name,
-            "type": "bar",
-            "x": [html.escape(point.label, quote=False) for point in points],
-            "y": [point.accuracy for point in points],
-            "text": [f"{point.tokens:,.0f} tokens" for point in points],
-            "marker": {"color": colours[name]},
-        }
-        for name, points in bars.items()
-    ]
+    data = []
+    for name, points in bars.items():
+        labels = [html.escape(point.label, quote=False) for point in points]
+        series = _bars(name, labels, [point.accuracy for point in points], colours[name])
+        data.append(series | {"text": [f"{point.tokens:,.0f} tokens" for point in points]})
     return _figure(title, data, "", **SHARES)
 
 
 def sampling_curves(files: Sequence[Findings], colours: Mapping[str, str]) -> Figure:
-    ways = (
-        ("pass@k", "pass_at_k", "solid"),
-        ("cons@k", "cons_at_k", "dash"),
-        ("shortest", "shortest_of_k", "dot"),
-    )
-    data = [
-        {
-            "name": f"{each.name} {way}" if len(files) > 1 else way,
-            "x": list(shares),
-            "y": list(shares.values()),
-            "line": {"color": colours[each.name], "dash": dash},
-        }
-        for each in files
-        for way, key, dash in ways
-        if len(shares := getattr(each, key)) > 1
-    ]
+    data, dashes = [], {"pass@k": "solid", "cons@k": "dash", "shortest": "dot"}
+    for each in files:
+        for way, shares in zip(dashes, (each.pass_at_k, each.cons_at_k, each.shortest_of_k), strict=True):
+            if len(shares) > 1:
+                name = f"{each.name} {way}" if len(files) > 1 else way
+                data.append(_line(name, [*shares], [*shares.values()], colours[each.name], dash=dashes[way]))
     return _figure("Accuracy with k samples", data, "k", **SHARES)
 
 
@@ -164,8 +140,5 @@ def length_histogram(rows: Sequence[AuditRow], colours: Mapping[str, str]) -> Fi
     edges, data = np.histogram_bin_edges([row.tokens for row in rows], 40), []
     for name in dict.fromkeys(row.file for row in rows):
         counts = np.histogram([row.tokens for row in rows if row.file == name], edges)[0].tolist()
-        middles = ((edges[1:] + edges[:-1]) / 2).tolist()
-        data.append(
-            {"name": name, "type": "bar", "x": middles, "y": counts, "marker": {"color": colours[name]}}
-        )
+        data.append(_bars(name, ((edges[1:] + edges[:-1]) / 2).tolist(), counts, colours[name]))
     return _figure("Traces by length", data, "tokens")

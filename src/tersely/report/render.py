@@ -10,7 +10,6 @@ def render(template: str, path: Path, **contents: Any) -> None:
     from jinja2 import Environment, PackageLoader, StrictUndefined  # these are slow to import
     from plotly.offline import get_plotlyjs
 
-    templates = Environment(
-        loader=PackageLoader("tersely.report"), autoescape=True, undefined=StrictUndefined
-    )
+    loader = PackageLoader("tersely.report")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     write_text(path, templates.get_template(template).render(plotly=get_plotlyjs(), **contents))

@@ -97,15 +97,12 @@ def remarks(summary: Summary) -> list[str]:
     if any(result.estimated for result in summary.results):
         lines.append("~ marks counts that are partly estimated, as the server gave none.")
     if summary.left_out:
-        lines.append(
-            f"{summary.left_out:,} of the file's problems were left out, as the model was trained on them."
-        )
+        lines.append(f"{summary.left_out:,} problems were left out, as the model was trained on them.")
     if summary.verdict:
         lines.append(summary.verdict)
     elif summary.cheapest:
-        lines.append(
-            f"Cheapest within a point of the best: --strategy {shlex.quote(summary.cheapest.strategy)}"
-        )
+        option = f"--strategy {shlex.quote(summary.cheapest.strategy)}"
+        lines.append(f"Cheapest within a point of the best: {option}")
     return lines
 
 
@@ -142,10 +139,8 @@ def comparisons(comparisons: Sequence[Comparison], unit: str = "steps") -> Table
 
 
 def stages(costs: Sequence[StageCost]) -> Table:
-    return [["Stage", "Seconds", "Supervised tokens", "Sampled tokens"]] + [
-        [cost.name, f"{cost.seconds:,.0f}", f"{cost.supervised_tokens:,}", f"{cost.sampled_tokens:,}"]
-        for cost in costs
-    ]
+    rows = [[c.name, f"{c.seconds:,.0f}", f"{c.supervised_tokens:,}", f"{c.sampled_tokens:,}"] for c in costs]
+    return [["Stage", "Seconds", "Supervised tokens", "Sampled tokens"], *rows]
 
 
 def findings(files: Sequence[Findings]) -> Table:

@@ -53,6 +53,5 @@ def lay_out(solver: Solver, problem: Problem, trace: Trace) -> Tree:
         node.y = rows * ROW
         rows += not children[index]
         stack += reversed(children[index])
-    return Tree(
-        nodes, max(node.x + node.width for node in nodes), rows * ROW, len(trace.steps) + 1 - len(nodes)
-    )
+    width = max(node.x + node.width for node in nodes)
+    return Tree(nodes, width, rows * ROW, len(trace.steps) + 1 - len(nodes))

@@ -72,10 +72,10 @@ class RewardConfig(Config):
             rewards = [Reward.flat(score, e.verdict) for score, e in zip(scores, group, strict=True)]
         # Where the whole group is wrong, a format reward would teach the model to mark wrong answers.
         format_reward = self.format_reward * any(episode.correct for episode in group)
-        return [
-            reward.moved(self._own(task, e) + (format_reward and format_reward * self._is_formatted(e)))
-            for reward, e in zip(rewards, group, strict=True)
+        extras = [
+            self._own(task, e) + (format_reward and format_reward * self._is_formatted(e)) for e in group
         ]
+        return list(map(Reward.moved, rewards, extras))
 
     def blend(self, reward: Reward, scored: Score) -> Reward:
         """A scorer's 0 to 1 becomes -1 to 1. Its step values are used where a trace has steps."""
@@ -89,12 +89,8 @@ class RewardConfig(Config):
         return Reward(mix(reward.score, score), list(map(mix, reward.steps, steps)), mix(reward.stray, score))
 
     def _is_formatted(self, episode: Episode) -> bool:
-        reply = episode.trajectory
-        marked = (
-            re.search(self.format, reply.response)
-            if self.format
-            else any(marked_answers(reply.turns[-1].text))
-        )
+        reply, pattern = episode.trajectory, self.format
+        marked = re.search(pattern, reply.response) if pattern else any(marked_answers(reply.turns[-1].text))
         return bool(marked) and episode.verdict.status != "truncated"
 
     def own_function(self) -> Callable[..., float | None] | None:

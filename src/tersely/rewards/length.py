@@ -23,9 +23,7 @@ def kimi(group: Sequence[Outcome], limit: int) -> list[float]:
 def arora(group: Sequence[Outcome], limit: int) -> list[float]:
     right = [each.tokens for each in group if each.correct] or [0]
     mean, spread = fmean(right), pstdev(right) or 1.0
-    return [
-        1 - 0.1 / (1 + math.exp((mean - each.tokens) / spread)) if each.correct else 0.0 for each in group
-    ]
+    return [1 - 0.1 / (1 + math.exp((mean - e.tokens) / spread)) if e.correct else 0.0 for e in group]
 
 
 def l1(group: Sequence[Outcome], target: int) -> list[float]:

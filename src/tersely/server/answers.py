@@ -30,27 +30,21 @@ class Service:
 
 
 class Answer:
-    def __init__(self, service: Service, chat_request: ChatRequest) -> None:
-        *history, asked = chat_request.chat
+    def __init__(self, service: Service, body: ChatRequest) -> None:
+        *history, asked = body.chat
         usual, sampler, self.service = service.decoding, service.sampler, service
-        limits = filter(
-            None, (chat_request.max_completion_tokens or chat_request.max_tokens, usual.max_tokens)
-        )
-        temperature = usual.temperature if chat_request.temperature is None else chat_request.temperature
+        limits = filter(None, (body.max_completion_tokens or body.max_tokens, usual.max_tokens))
+        temperature = usual.temperature if body.temperature is None else body.temperature
         decoding = usual.model_copy(
             update={"temperature": temperature, "max_tokens": min(limits, default=None)}
         )
-        seed = next(
-            seed for seed in (chat_request.seed, service.seed, secrets.randbits(63)) if seed is not None
-        )
+        seed = next(seed for seed in (body.seed, service.seed, secrets.randbits(63)) if seed is not None)
         problem = replace(service.task.blind(service.task.find_problem(asked.text)), history=tuple(history))
         self.deltas: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
-        self.fields = [Fields(chat_request.stop) for _ in range(chat_request.n or 1)]
-        self.contexts = [
-            SolverContext(sampler, service.task, problem, decoding, derive_seed(seed, index))
-            for index in range(chat_request.n or 1)
-        ]
-        for index, context in enumerate(self.contexts if chat_request.stream else ()):
+        self.fields = [Fields(body.stop) for _ in range(body.n or 1)]
+        seeds = [derive_seed(seed, index) for index in range(body.n or 1)]
+        self.contexts = [SolverContext(sampler, service.task, problem, decoding, own) for own in seeds]
+        for index, context in enumerate(self.contexts if body.stream else ()):
             context.listener = partial(self._emit, index)
 
     async def choices(self) -> AsyncGenerator[dict[str, Any] | None]:
@@ -75,9 +69,8 @@ class Answer:
     def usage(self) -> dict[str, Any]:
         """Every call that the strategy made, as a server would bill it."""
         replies = [reply for context in self.contexts for reply in context.calls]
-        read = sum(reply.usage.prompt_tokens or 0 for reply in replies) + sum(
-            context.scorer_tokens for context in self.contexts
-        )
+        read = sum(reply.usage.prompt_tokens or 0 for reply in replies)
+        read += sum(context.scorer_tokens for context in self.contexts)
         written = sum(reply.written for reply in replies)
         label = {"estimated": True} if any(reply.usage.estimated for reply in replies) else {}
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written, **label}
@@ -85,11 +78,8 @@ class Answer:
     async def _solve(self, index: int) -> None:
         context = self.contexts[index]
         reply = await self.service.strategy.answer(context)
-        self._emit(
-            index,
-            reply.response[len(context.streamed) :] if reply.response.startswith(context.streamed) else "",
-            last=True,
-        )
+        text, streamed = reply.response, context.streamed
+        self._emit(index, text[len(streamed) :] if text.startswith(streamed) else "", last=True)
         ending = "stop" if self.fields[index].stopped else reply.ending
         self.deltas.put_nowait({"index": index, "delta": {}, "finish_reason": ending})
 

@@ -46,16 +46,14 @@ def build_app(service: Service, key: str | None) -> FastAPI:
     @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
         try:
-            chat_request = ChatRequest.model_validate_json(await read_body(request))
+            body = ChatRequest.model_validate_json(await read_body(request))
         except ValidationError as error:
             raise InputError(explain(error)) from None
-        answer = Answer(service, chat_request)
+        answer = Answer(service, body)
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": service.name}
-        if not chat_request.stream:
+        if not body.stream:
             return JSONResponse(head | await _while_connected(request, _whole(answer)))
-        events = _events(
-            answer, head, bool(chat_request.stream_options and chat_request.stream_options.include_usage)
-        )
+        events = _events(answer, head, bool(body.stream_options and body.stream_options.include_usage))
         first = await _while_connected(request, anext(events))  # so that an early failure has its status
         return StreamingResponse(_after(first, events), media_type="text/event-stream")
 
@@ -91,17 +89,14 @@ async def _while_connected(request: Request, work: Awaitable[Result]) -> Result:
 
 
 async def _whole(answer: Answer) -> dict[str, Any]:
-    choices: list[dict[str, Any]] = [
-        {"index": index, "message": {"role": "assistant", "content": ""}}
-        for index in range(len(answer.contexts))
-    ]
+    indices = range(len(answer.contexts))
+    choices: list[dict] = [{"index": at, "message": {"role": "assistant", "content": ""}} for at in indices]
     async with aclosing(answer.choices()) as deltas:
         async for each in deltas:
             if each:
                 choice = choices[each["index"]]
-                choice["message"] |= {
-                    k: choice["message"].get(k, "") + text for k, text in each["delta"].items()
-                }
+                for key, text in each["delta"].items():
+                    choice["message"][key] = choice["message"].get(key, "") + text
                 choice["finish_reason"] = each["finish_reason"]
     return {"object": "chat.completion", "choices": choices, "usage": answer.usage}
 

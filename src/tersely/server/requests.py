@@ -52,12 +52,8 @@ class ChatRequest(BaseModel):
 
     @model_validator(mode="after")
     def _supported(self) -> Self:
-        if (
-            self.tools
-            or self.functions
-            or self.logprobs
-            or (self.response_format or {}).get("type", "text") != "text"
-        ):
+        formatted = (self.response_format or {}).get("type", "text") != "text"
+        if self.tools or self.functions or self.logprobs or formatted:
             raise ValueError("tools, logprobs and response formats are not supported; leave them out")
         if self.messages[-1].role != "user":
             raise ValueError("the last message must be the user's")
@@ -67,10 +63,5 @@ class ChatRequest(BaseModel):
 
     @property
     def chat(self) -> Chat:
-        return tuple(
-            Turn.of(
-                "system" if message.role == "developer" else message.role,
-                "\n".join(part.text for part in message.content),
-            )
-            for message in self.messages
-        )
+        texts = [(each.role, "\n".join(part.text for part in each.content)) for each in self.messages]
+        return tuple(Turn.of("system" if role == "developer" else role, text) for role, text in texts)

@@ -61,12 +61,9 @@ class Varying(Strategy):
         return self.temperature or context.varied
 
     async def sample(self, context: SolverContext, count: int) -> list[Trajectory]:
-        replies = await context.generate_all(
-            [context.request(temperature=self.varied(context)) for _ in range(count)]
-        )
-        context.best = (
-            context.best if context.best.finished else max(replies, key=lambda reply: reply.finished)
-        )
+        requests = [context.request(temperature=self.varied(context)) for _ in range(count)]
+        replies = await context.generate_all(requests)
+        context.best = next((each for each in (context.best, *replies) if each.finished), replies[0])
         return replies
 
 

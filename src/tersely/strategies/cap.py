@@ -35,9 +35,8 @@ class Forcing(Strategy):
         """A model that knows only a puzzle's words has no way to give a short answer."""
         if candidate.finished or context.sampler.metadata.scratch:
             return candidate
-        return replace(
-            await context.stream(self.forced(context, request, candidate.response)), finish_reason="stop"
-        )
+        answer = await context.stream(self.forced(context, request, candidate.response))
+        return replace(answer, finish_reason="stop")
 
 
 class Cap(Forcing):

@@ -34,8 +34,7 @@ class EarlyExit(Forcing):
             context.best = replace(await context.generate(probe, aside=True), finish_reason="stop")
             poll.add(context.best.response)
             latest = list(range(len(poll.weights)))[-self.agree :]
-            settled = len(latest) == self.agree and any(
-                c[-self.agree :] == latest for c in poll.camps.values()
-            )
+            agreed = any(voters[-self.agree :] == latest for voters in poll.camps.values())
+            settled = len(latest) == self.agree and agreed
             if settled or not self.allowance(context, used):
                 return context.best

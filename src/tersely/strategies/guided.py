@@ -38,11 +38,7 @@ class RandomLegal(Strategy):
         while len(context.reasoning) < self.steps and problem.start not in dead:
             opening, steps = solver.next_steps(problem, path[-1], form)
             space = " " * opening.endswith(" ")
-            options = {
-                space + step: state
-                for step, state in steps.items()
-                if state not in dead and state not in path
-            }
+            options = {space + step: to for step, to in steps.items() if to not in dead and to not in path}
             if not options:
                 dead.add(path[-1])
                 text, path = "", [problem.start]
@@ -84,9 +80,6 @@ class Guided(RandomLegal, BreadthFirst):
     async def choose(
         self, context: SolverContext, prefill: str, options: tuple[str, ...], again: bool
     ) -> str:
-        request = context.request(
-            prefill=prefill,
-            choices=options,
-            temperature=self.varied(context) if again else context.decoding.temperature,
-        )
+        temperature = self.varied(context) if again else context.decoding.temperature
+        request = context.request(prefill=prefill, choices=options, temperature=temperature)
         return (await context.generate(request, aside=True)).response.removeprefix(prefill)

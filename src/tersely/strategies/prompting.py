@@ -60,31 +60,24 @@ class Cot(Concise):
     def prepare(self, tasks: Collection[Task], trust_remote_code: bool = False) -> set[Capability]:
         asked = self.shots and self.model_fields_set & {"shots", "length", "spread"}
         for task in (task for task in tasks if asked and not task.solver):
-            raise InputError(
-                f"{self.name} needs a solver for demonstrations, and {task.name} has none; use shots=0"
-            )
+            raise InputError(f"{self.name} needs a solver for demonstrations; use shots=0 for {task.name}")
         return super().prepare(tasks)
 
     def prompt(self, context: SolverContext, plain: str) -> str:
         if not (self.shots and (task := context.task).solver):
             return super().prompt(context, plain)
-        made, own = (
-            _demonstrations(task, self.style, context.sampler.metadata.form, self.shots + 1),
-            task.canonical(context.problem),
-        )
+        made = _demonstrations(task, self.style, context.sampler.metadata.form, self.shots + 1)
+        own = task.canonical(context.problem)
         shown = [text for problem, text in made.items() if problem != own][: self.shots]
-        return (
-            "Here are solved examples.\n\n"
-            + "\n".join(shown)
-            + f"\nNow solve this one in the same way.\n{plain}"
-        )
+        examples = "\n".join(shown)
+        return f"Here are solved examples.\n\n{examples}\nNow solve this one in the same way.\n{plain}"
 
 
 class Aot(Cot):
     name = "aot"
 
     request: str = (
-        "Search for the solution: try a promising step, check it, and go back if it prefills nowhere. "
+        "Search for the solution: try a promising step, check it, and go back if it leads nowhere. "
         "End with a line 'Answer: ...'."
     )
     length: float = Field(30, ge=1, le=1_000)

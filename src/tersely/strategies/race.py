@@ -28,10 +28,6 @@ class FirstToFinish(Varying):
     samples: int = Field(4, ge=1, le=1_000)
 
     async def solve(self, context: SolverContext) -> Trajectory:
-        racers = [
-            context.request(
-                temperature=self.varied(context), stop_callback=_UntilBeaten(self.samples, context)
-            )
-            for _ in range(self.samples)
-        ]
+        rivals = [_UntilBeaten(self.samples, context) for _ in range(self.samples)]
+        racers = [context.request(temperature=self.varied(context), stop_callback=each) for each in rivals]
         return min(await context.generate_all(racers), key=lambda reply: (not reply.finished, reply.written))

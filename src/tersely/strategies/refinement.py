@@ -37,9 +37,8 @@ class Refining(Scoring):
             context.best = best
             if top > UNSURE or not rounds_left:
                 break
-            request = (await self.revise(context, request, reply, _complaint(view)))._replace(
-                seed=context.request().seed
-            )
+            revised = await self.revise(context, request, reply, _complaint(view))
+            request = revised._replace(seed=context.request().seed)
         return context.best
 
 

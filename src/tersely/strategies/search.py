@@ -8,7 +8,7 @@ from pydantic import Field
 
 from tersely.core.decoding import MAX_TOKENS
 from tersely.core.thinking import OPEN
-from tersely.core.trajectory import Trajectory
+from tersely.core.trajectory import FinishReason, Trajectory
 from tersely.inference.context import SolverContext
 from tersely.rewards.scorers.base import UNSURE
 from tersely.strategies.base import Scoring, Varying
@@ -17,7 +17,7 @@ from tersely.strategies.base import Scoring, Varying
 @dataclass(eq=False)
 class Node:
     candidate: Trajectory  # the chain of steps from the start
-    state: Hashable = None  # equal for chains that prefill to the same place
+    state: Hashable = None  # equal for chains that lead to the same place
     depth: int = 0
     tokens: int = 0
     score: float = UNSURE
@@ -30,10 +30,8 @@ class _UntilStepEnds:
 
     def __call__(self, piece: str) -> bool:
         self.text += piece
-        return (
-            "\n" in piece
-            and sum(line.strip() not in ("", OPEN) for line in self.text.split("\n")[:-1]) >= self.lines
-        )
+        lines = self.text.split("\n")[:-1] if "\n" in piece else ()
+        return sum(line.strip() not in ("", OPEN) for line in lines) >= self.lines
 
 
 class Tree:
@@ -52,11 +50,8 @@ class Tree:
         parents = parents[: self.left]
         self.left -= len(parents)
         children = await self._propose(parents)
-        new = {
-            key: c.candidate
-            for c in children
-            if (key := (c.candidate.response, c.candidate.finished)) not in self.scores
-        }
+        keyed = {(child.candidate.response, child.candidate.finished): child.candidate for child in children}
+        new = {key: candidate for key, candidate in keyed.items() if key not in self.scores}
         views = await self.search.score(self.context, list(new.values()))
         self.scores |= {key: view.value for key, view in zip(new, views, strict=True)}
         for child in children:
@@ -93,9 +88,8 @@ class Tree:
         state = solver and solver.claimed_state(problem, text[len(before.response) :])
         finished = step.finished or (solver and state and solver.solved(problem, state))
         over = tokens >= self.context.decoding.limit
-        candidate = Trajectory.of(
-            text, "stop" if finished else "length" if over else "interrupted", logprob / tokens
-        )
+        ending: FinishReason = "stop" if finished else "length" if over else "interrupted"
+        candidate = Trajectory.of(text, ending, logprob / tokens)
         return Node(candidate, state or text, parent.depth + 1, tokens)
 
 

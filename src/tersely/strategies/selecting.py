@@ -32,9 +32,8 @@ class Retry(Scoring):
     async def solve(self, context: SolverContext) -> Trajectory:
         top = 0.0
         for attempt in range(self.attempts):
-            reply = await context.generate(
-                context.request(temperature=self.temperature) if attempt else context.request()
-            )
+            changes = {"temperature": self.temperature} if attempt else {}
+            reply = await context.generate(context.request(**changes))
             context.best = context.best if top else reply
             (view,) = await self.score(context, [reply])
             if view.value > top:

@@ -19,19 +19,8 @@ from tersely.tasks.question import Choice, Exact, Question
 from tersely.tasks.solver import Solver
 from tersely.tasks.splits import draw_problems
 
-__all__ = [
-    "Move",
-    "Problem",
-    "Puzzle",
-    "Question",
-    "RuleError",
-    "Solver",
-    "Split",
-    "Task",
-    "build_task",
-    "draw_problems",
-    "load_task",
-]
+__all__ = ["Move", "Problem", "Puzzle", "Question", "RuleError", "Solver", "Split", "Task"]
+__all__ += ["build_task", "draw_problems", "load_task"]
 
 TASKS: dict[str, tuple[type[Task], dict[str, Any]]] = {
     "game-of-x": (GameOfX, {}),

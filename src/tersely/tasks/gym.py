@@ -45,9 +45,8 @@ class Gym(Question):
     @classmethod
     def named(cls, dataset: str, settings: dict[str, Any]) -> Self:
         own = {key: settings.pop(key) for key in settings.keys() & Question.model_fields.keys()}
-        task = cls.read(
-            {"dataset": dataset, "options": sorted(settings.items()), **own}, f"task gym:{dataset}"
-        )
+        values = {"dataset": dataset, "options": sorted(settings.items()), **own}
+        task = cls.read(values, f"task gym:{dataset}")
         if dataset not in ARITHMETIC or settings:
             _source(task)
         return task

@@ -3,6 +3,7 @@
 They are safetensors files, so reading one runs no code.
 """
 
+import itertools
 import json
 import re
 import shutil
@@ -23,6 +24,7 @@ from tersely.data.runs import Run
 from tersely.training.optimizer import Optimizer
 
 STATE_FILE = "state.json"  # written last, so a folder without one is ignored
+FILE_BYTES = 2**27  # the writer holds a file twice over in memory
 
 
 def remove_checkpoints(run: Run, name: str) -> None:
@@ -67,8 +69,12 @@ class Checkpoints:
     def _write(
         self, folder: Path, tensors: dict[str, Tensor], history: dict[str, Any], alone: bool = False
     ) -> None:
+        if not alone:  # a killed run with more processes may have left their shards
+            self.distributed.on_main(lambda: shutil.rmtree(folder, ignore_errors=True))
+        ends = itertools.accumulate(tensor.numel() * tensor.element_size() for tensor in tensors.values())
+        files = {name: 1 + end // FILE_BYTES for name, end in zip(tensors, ends, strict=True)}
         with naming_failures(folder), _plain_errors():
-            writer = dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True)
+            writer = dcp.HuggingFaceStorageWriter(str(folder), files, save_distributed=True)
             dcp.save(tensors, storage_writer=writer, no_dist=alone or self.distributed.size == 1)
         if self.distributed.is_main:
             write_text(folder / STATE_FILE, json.dumps({"digest": _digest(folder), "history": history}))
@@ -84,9 +90,7 @@ class Checkpoints:
                 name, moment = key.split("/")
                 weight, size = tensors[name], stored[key].size  # type: ignore[union-attr]
                 like = weight if size == weight.shape else torch.empty(size, device=weight.device)
-                tensors[key] = moments[name][moment] = torch.zeros_like(
-                    like
-                )  # and so sharded as its weight is
+                tensors[key] = moments[name][moment] = torch.zeros_like(like)  # sharded as its weight is
             dcp.load(tensors, storage_reader=reader, no_dist=self.distributed.size == 1)
             return state["history"]
 
@@ -97,11 +101,8 @@ class Checkpoints:
                 if member := archive.testzip():  # PyTorch writes checksums, but does not check them
                     raise zipfile.BadZipFile(member)
                 saved = torch.load(file, map_location="cpu", weights_only=True)
-            tensors, history, names = (
-                saved["weights"],
-                saved.get("history", {}),
-                list(self.optimizer.states()),
-            )
+            tensors, history = saved["weights"], saved.get("history", {})
+            names = list(self.optimizer.states())
             if hasattr(self.optimizer.trained[0], "placements"):  # sharded layers came after the rest
                 names.sort(key=lambda name: (name.startswith("critic"), bool(re.search(r"\.\d+\.", name))))
             for state in saved.get("optimizers", ()):
@@ -119,9 +120,7 @@ class Checkpoints:
                 yield
         except Exception as error:
             if isinstance(error, MemoryError) or "memory" in str(error).lower():
-                raise Stopped(
-                    f"memory ran out while reading {path}; keep it, free some, and repeat"
-                ) from None
+                raise Stopped(f"memory ran out reading {path}; keep it, free some, and repeat") from None
             remedy = f"delete {self.root / self.name}.* to redo that stage"
             raise InputError(f"the checkpoint {path} is damaged; {remedy}") from error
 

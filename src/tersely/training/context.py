@@ -32,7 +32,7 @@ class StageContext:
     max_tokens: int | None = None  # a limit for training alone
     distributed: Distributed = field(default_factory=Distributed)
     loader: "ModelLoader" = field(default=None)  # type: ignore[assignment]
-    shown: Sequence[tuple[Episode, float | None]] = ()  # the latest rollouts for the log, with their scores
+    shown: Sequence[tuple[Episode, float]] = ()  # the latest rollouts for the log, with their scores
 
     @property
     def model(self) -> LocalModel:
@@ -56,9 +56,8 @@ class StageContext:
     def demonstrate(self, style: Style, problems: Sequence[Problem], rng: random.Random) -> list[Tokens]:
         form = self.model.metadata.form
         shown = [(problem, self.solver.demonstrate(problem, style, form, rng)) for problem in problems]
-        return list(
-            filter(None, self.encode([(self.chat(problem), each) for problem, each in shown if each]))
-        )
+        encoded = self.encode([(self.chat(problem), each) for problem, each in shown if each])
+        return list(filter(None, encoded))
 
     def encode_texts(self, responses: Sequence[tuple[Problem, str]]) -> list[Tokens | None]:
         return self.encode([(self.chat(problem), Demonstration(text)) for problem, text in responses])

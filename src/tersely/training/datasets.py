@@ -23,7 +23,7 @@ class Datasets(NamedTuple):
         return self._replace(splits=self.splits | {"test": test}, inherited=inherited)
 
     def content(self, task: Task) -> str:
-        """Text that changes whenever the datasets does."""
+        """Text that changes whenever the problems or traces do."""
         problems = [[task.write_problem(problem) for problem in split] for split in self.splits.values()]
         golds = [gold for split in self.splits.values() for gold in map(task.gold, split) if gold]
         rows = [(row.response, row.rejected) for rows in self.imported.values() for row in rows]
@@ -33,9 +33,8 @@ class Datasets(NamedTuple):
     def seen(self, task: Task) -> frozenset[str]:
         """The ids of the problems that a run's models are trained or validated on."""
         taught = [row.problem for rows in self.imported.values() for row in rows]
-        return self.inherited.union(
-            map(task.problem_id, [*self.splits["train"], *self.splits["validation"], *taught])
-        )
+        problems = [*self.splits["train"], *self.splits["validation"], *taught]
+        return self.inherited.union(map(task.problem_id, problems))
 
 
 def load_datasets(
@@ -47,18 +46,15 @@ def load_datasets(
 ) -> Datasets:
     """`tables` are in memory, and stand in for the recipe's `data` or `test`."""
     test = distinct_problems(task, tables.get("test", recipe.test), fields) if recipe.test else []
-    splits = split_problems(
-        task, tables.get("data", recipe.data), recipe.problems, fields, named=named, test=test
-    )
+    data = tables.get("data", recipe.data)
+    splits = split_problems(task, data, recipe.problems, fields, named=named, test=test)
     barred = set(map(task.canonical, test))
     if recipe.exclude:
         barred |= {task.canonical(row.problem) for row in read_rows(recipe.exclude, task)}
     for split in ("train", "validation") if barred else ():
         kept = [problem for problem in splits[split] if task.canonical(problem) not in barred]
         if not kept:
-            raise InputError(
-                f"{recipe.exclude or recipe.test} holds every {split} problem; give others to train on"
-            )
+            raise InputError(f"{recipe.exclude or recipe.test} holds every {split} problem; give others")
         if test and len(kept) < len(splits[split]):
             note(f"left out {len(splits[split]) - len(kept):,} {split} problems that are tested or excluded")
         splits[split] = kept
@@ -75,11 +71,8 @@ def _import(
 ) -> list[Row]:
     """A held-out problem's traces would leak into its score, and a wrong trace would teach a mistake."""
     known = {task.canonical(problem): problem for problem in splits["train"]}
-    ours = [
-        row
-        for row in rows
-        if task.split(row.problem, named) == "train" and task.canonical(row.problem) not in barred
-    ]
+    ours = [row for row in rows if task.split(row.problem, named) == "train"]
+    ours = [row for row in ours if task.canonical(row.problem) not in barred]
 
     def sound(row: Row) -> bool:
         problem = (
@@ -88,9 +81,8 @@ def _import(
         return task.judge(problem, row.trajectory).status in ("correct", "ungraded")
 
     kept = list(filter(sound, ours))
-    dropped = (
-        f"{len(rows) - len(ours):,} are of held-out problems and {len(ours) - len(kept):,} are not correct"
-    )
+    held_out, wrong = len(rows) - len(ours), len(ours) - len(kept)
+    dropped = f"{held_out:,} are of held-out problems and {wrong:,} are not correct"
     if not kept:
         raise InputError(f"none of the rows in {file} can be used: {dropped}")
     note(f"{file}: using {len(kept):,} of {len(rows):,} rows; {dropped}")

@@ -81,13 +81,11 @@ class Evaluator:
         order = list(dict.fromkeys([*baselines, *rows]))
         pairs = list(dict.fromkeys(pairs + [(final, name) for name in order[:-1]]))
         comparisons = [compare(name, rows[name][0], other, rows[other][0]) for name, other in pairs]
-        return Summary(
-            task=loader.task.spec,
-            unit=loader.task.unit,
-            results=[rows[name][1] for name in order],
-            comparisons=list(filter(None, comparisons)),
-            final_model=final,
+        summary = Summary(
+            task=loader.task.spec, unit=loader.task.unit, results=[rows[name][1] for name in order]
         )
+        summary.comparisons, summary.final_model = list(filter(None, comparisons)), final
+        return summary
 
     def _validate(
         self, sampler: LocalSampler, state: str, temperature: float, round: int = 0

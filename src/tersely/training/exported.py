@@ -30,11 +30,8 @@ class Scorer:
         """None if the grader failed."""
         trajectory = Trajectory.of(response, "length" if cut else "stop")
         verdict = self.task.judge(self.task.read_problem(problem, answer), trajectory)
-        return (
-            None
-            if verdict.status in UNJUDGED
-            else self.reward.aot(self.task, verdict, tokens, self.limit).score
-        )
+        reward = self.reward.aot(self.task, verdict, tokens, self.limit)
+        return None if verdict.status in UNJUDGED else reward.score
 
     def trl(
         self,
@@ -61,7 +58,7 @@ class Scorer:
         texts = self._with_opening_tags(texts, prompt if isinstance(prompt, str) else None)
         rows = zip(problem, answer, texts, map(len, completion_ids), strict=True)
         return [
-            self.score(asked, gold, text, tokens, tokens >= self.limit) for asked, gold, text, tokens in rows
+            self.score(asked, gold, text, count, count >= self.limit) for asked, gold, text, count in rows
         ]
 
     def verl(
@@ -83,9 +80,7 @@ class Scorer:
             opened = prompt_opens_thinking(prompt)
         else:
             opened = self.first_tags[CLOSE] > max(self.first_tags[OPEN], STRAY * self.first_tags.total())
-        return [
-            OPEN + text if opened and not tag else text for text, tag in zip(responses, tags, strict=True)
-        ]
+        return [OPEN * (opened and not tag) + text for text, tag in zip(responses, tags, strict=True)]
 
 
 def _first_tag(response: str) -> str:
@@ -98,10 +93,8 @@ def _tagged(completion: str | list[dict[str, Any]]) -> str:
     if isinstance(completion, str):
         return completion
     message = completion[-1]
-    content, thinking = (
-        message.get("content") or "",
-        message.get("reasoning_content", message.get("thinking")),
-    )
+    content = message.get("content") or ""
+    thinking = message.get("reasoning_content", message.get("thinking"))
     if thinking is None:
         return content
     return f"{OPEN}\n{thinking}\n{CLOSE}\n{content}" if content else f"{OPEN}\n{thinking}"

@@ -46,9 +46,8 @@ def backward(
         grads: dict[Tensor, Tensor] = {}
         grad_of = (lambda each: grads.setdefault(each, torch.zeros_like(each))) if apart else grad_buffer
         with model.placement.autocast():
-            output = compute_logprobs(
-                model.network, [sequences[i] for i in indices or [0]], sampling, grad_of
-            )
+            batch = [sequences[index] for index in indices or [0]]
+            output = compute_logprobs(model.network, batch, sampling, grad_of)
         through = output.hidden if sampling is None else output.logprobs
         value, figures = loss(indices, output) if indices else (0 * through.sum(), {})
         if extra:
@@ -79,9 +78,7 @@ def forward(
         batch = [sequences[index] for index in indices or [0]]
         with torch.no_grad(), context.model.placement.autocast():
             flat = wanted(compute_logprobs(context.model.network, batch, sampling)).cpu()
-        return {
-            i: own.clone() for i, own in zip(indices, flat.split([len(s.ids) for s in batch]), strict=False)
-        }
+        return dict(zip(indices, map(Tensor.clone, flat.split([len(s.ids) for s in batch])), strict=False))
 
     parts = context.distributed.gather(list(_map(context, run, sequences)))
     found = {index: values for part in parts for each in part for index, values in each.items()}
@@ -105,11 +102,8 @@ def _map(
     context: StageContext, work: Callable[[list[int]], Result], sequences: Sequence[Tokens]
 ) -> Iterator[Result]:
     """The work on each of this process's micro-batches, which are lists of indices."""
-    network, own, threads = (
-        context.model.network,
-        context.distributed.share(range(len(sequences))),
-        _threads(context),
-    )
+    network, threads = context.model.network, _threads(context)
+    own = context.distributed.share(range(len(sequences)))
     with context.model.placement.autocast():
         places = micro_batches(network, [sequences[index] for index in own], threads) if own else []
     batches = [[own[place] for place in batch] for batch in places]

@@ -1,5 +1,6 @@
 """The training loop that every stage shares, with its checkpoints and its checks on validation."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -55,11 +56,8 @@ class TrainLoop:
     ) -> None:
         """`validate` measures the model as it stands after that many updates, in that round."""
         self.run, self.trainer, self.validate, self.track = run, trainer, validate, track
-        self.stage, self.name, self.distributed = (
-            trainer.stage,
-            trainer.context.name,
-            trainer.context.distributed,
-        )
+        self.stage, self.name = trainer.stage, trainer.context.name
+        self.distributed = trainer.context.distributed
         self.optimizer = Optimizer(self.stage.optimizer, trainer.context, trainer.updates, trainer.critic)
         self.checkpoints, self.history = Checkpoints(run, self.name, self.optimizer), History()
 
@@ -111,14 +109,13 @@ class TrainLoop:
                     response=context.model.renderer.decode(episode.tokens.ids),
                     status=episode.verdict.status,
                     tokens=episode.length,
-                    score=score,
+                    score=score if math.isfinite(score) else None,
                 )
                 history.rollouts.append(rollout.model_dump(mode="json"))
 
     def _write_logs(self) -> None:
-        self.distributed.on_main(
-            lambda: self.run.write_logs(self.name, self.history.rows, self.history.rollouts)
-        )
+        if self.distributed.is_main:
+            self.run.write_logs(self.name, self.history.rows, self.history.rollouts)
 
     def _check(self) -> bool:
         history = self.history
@@ -143,9 +140,7 @@ class TrainLoop:
         checks = [Check(*each) for each in self.history.checks]
         chosen = choose(checks, self.stage.tolerance, lambda *which: self._check_again(*which).correct).update
         self.checkpoints.restore_check(chosen)
-        kept = (
-            f"the model of update {chosen:,}" if chosen else "the starting model, as nothing later did better"
-        )
+        kept = f"the model of update {chosen:,}" if chosen else "the starting model, as nothing did better"
         note(f"{self.name}: keeping {kept}")
         self.history.rows[-1]["kept"] = chosen
         return chosen

@@ -37,9 +37,7 @@ class ModelLoader:
     def stages(self) -> dict[str, Stage]:
         """Those that apply to the recipe's model."""
         scratch = self.recipe.model is None or ModelMetadata.stored(self.recipe.model).scratch
-        return {
-            name: stage for name, stage in self.recipe.stages.items() if scratch or not stage.scratch_only
-        }
+        return {name: each for name, each in self.recipe.stages.items() if scratch or not each.scratch_only}
 
     def start(self, stage: Stage) -> str:
         """The stage that it goes on from, past any that are skipped."""
@@ -92,8 +90,7 @@ class ModelLoader:
     def _scratch(self) -> LocalModel:
         assert self.task.solver
         tokenizer = scratch_tokenizer(self.task.solver.vocabulary())
-        network = scratch_network(
-            self.recipe.scratch, tokenizer, self.recipe.seed, self.task.solver.spelt_words()
-        )
+        spelt = self.task.solver.spelt_words()
+        network = scratch_network(self.recipe.scratch, tokenizer, self.recipe.seed, spelt)
         metadata = ModelMetadata(scratch=True, prompt="bare", temperature=0, max_tokens=SCRATCH_TOKENS)
         return LocalModel(network, tokenizer, metadata.changed(**self.recipe.prompting), self.placement)

@@ -78,10 +78,8 @@ class Optimizer:
         matrices = [p for p in self.trained if scratch and not lora and p.ndim == 2 and p is not embeddings]
         groups = [{"params": [p for p in self.trained if p not in set(matrices)], "lr": rate}]
         groups += [{"params": list(critic.parameters()), "lr": CRITIC_RATE}] if critic else []
-        self.optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True),
-            *([Muon(matrices, rate)] if matrices else []),
-        ]
+        adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
+        self.optimizers: list[torch.optim.Optimizer] = [adam, Muon(matrices, rate)] if matrices else [adam]
         self.groups: list[dict[str, Any]] = [group for each in self.optimizers for group in each.param_groups]
         self.rates = [group["lr"] for group in self.groups]
 
@@ -105,6 +103,4 @@ class Optimizer:
     def states(self) -> dict[str, dict[str, Tensor]]:
         """Each weight's moments, by its name. The tables are the optimizers' own, and can be written to."""
         names = {weight: name for name, weight in self.weights.items()}
-        return {
-            names[p]: o.state[p] for o in self.optimizers for group in o.param_groups for p in group["params"]
-        }
+        return {names[p]: o.state[p] for o in self.optimizers for g in o.param_groups for p in g["params"]}

@@ -71,9 +71,8 @@ class Pipeline:
     def _context(self, name: str, sampler: LocalSampler) -> StageContext:
         problems, imported = self.data.splits["train"], self.data.imported.get(name, [])
         seed, limit = f"{self.recipe.seed} {name}", self.plan.max_tokens if self.plan else None
-        return StageContext(
-            name, sampler, self.task, problems, seed, imported, limit, self.distributed, self.loader
-        )
+        shared = self.distributed, self.loader
+        return StageContext(name, sampler, self.task, problems, seed, imported, limit, *shared)
 
     @property
     def _lora(self) -> int:

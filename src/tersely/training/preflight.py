@@ -10,7 +10,7 @@ import torch
 
 from tersely.core.decoding import MAX_TOKENS
 from tersely.core.errors import InputError
-from tersely.core.progress import note
+from tersely.core.progress import note, progress
 from tersely.core.records import Episode
 from tersely.core.results import Preflight
 from tersely.data.splits import Splits
@@ -34,9 +34,10 @@ def preflight(context: StageContext, recipe: Recipe, splits: Splits) -> Prefligh
     temperatures = [own for stage in recipe.stages.values() if (own := getattr(stage, "temperature", None))]
     problems = [problem for problem in splits["train"][:PROBLEMS] for _ in range(SAMPLES)]
     lora, gigabytes = _fit_memory(context, recipe)
-    note(f"preflight: sampling {len(problems)} responses")
     began, decoding = time.monotonic(), context.model.metadata.decoding([*temperatures, 1.0][0])
-    episodes = sample_episodes(context, [(p, seed) for seed, p in enumerate(problems)], decoding, EnvConfig())
+    seeded = [(problem, seed) for seed, problem in enumerate(problems)]
+    with progress("preflight", len(context.distributed.share(seeded))) as advance:
+        episodes = sample_episodes(context, seeded, decoding, EnvConfig(), advance=advance)
     seconds_each = (time.monotonic() - began) / len(episodes)
     lengths, finished = [e.length for e in episodes], [e.length for e in episodes if e.trajectory.finished]
     if (solved := len({episode.problem for episode in episodes if episode.correct})) < SOLVED_AT_LEAST:
@@ -45,11 +46,10 @@ def preflight(context: StageContext, recipe: Recipe, splits: Splits) -> Prefligh
             f"({1 - len(finished) / len(lengths):.0%} of tries were cut off), too few to learn from. Give "
             "easier problems or a stronger model, and check that --task and the gold answers fit the file"
         )
-    limit = min(
-        32 * math.ceil(HEADROOM * np.quantile(finished or lengths, 1 - CUT) / 32), context.model.context
-    )
+    limit = 32 * math.ceil(HEADROOM * np.quantile(finished or lengths, 1 - CUT) / 32)
+    most = min(context.model.context, MAX_TOKENS)
     plan = Preflight(
-        max_tokens=recipe.max_tokens if isinstance(recipe.max_tokens, int) else min(limit, MAX_TOKENS),
+        max_tokens=recipe.max_tokens if isinstance(recipe.max_tokens, int) else min(limit, most),
         lora=lora,
         accuracy=fmean(episode.correct for episode in episodes),
         mean_tokens=fmean(lengths),
@@ -75,10 +75,8 @@ def _fit_memory(context: StageContext, recipe: Recipe) -> tuple[int, float]:
     if device.type == "cuda":
         working = (memory := torch.cuda.get_device_properties(device).total_memory) / 3
     else:
-        memory, working = (
-            psutil.virtual_memory().total / size,
-            max(4 * ACTIVATION_FLOATS, CPU_BATCH_BYTES / 2) + 8e8,
-        )
+        memory = psutil.virtual_memory().total / size
+        working = max(4 * ACTIVATION_FLOATS, CPU_BATCH_BYTES / 2) + 8e8
     # Weights, gradients and Adam's moments, and the sampler's copy unless it shares those weights.
     full = count * (16 / shards + dtype.itemsize * (shards > 1 or dtype != torch.float32)) + working
     frugal = count * dtype.itemsize * (1.1 + (shards > 1) / shards) + working

@@ -10,6 +10,7 @@ from tersely.core.decoding import MAX_TOKENS, PromptSettings
 from tersely.core.records import Form
 from tersely.data.splits import SplitSizes
 from tersely.evaluation.outcomes import BASE
+from tersely.inference.local import Backend
 from tersely.models.scratch import Shape
 from tersely.training.methods import STAGES
 from tersely.training.stage import Stage, StageName
@@ -27,6 +28,9 @@ def _of_its_kind(stage: Any) -> Any:
     return STAGES[kind].model_validate(stage)
 
 
+AnyStage = SerializeAsAny[Annotated[Stage, BeforeValidator(_of_its_kind)]]
+
+
 class Recipe(PromptSettings):
     seed: int = Field(0, ge=0, lt=2**63)
     model: str | None = Field(None, description="without one, a scratch model is made")
@@ -34,31 +38,26 @@ class Recipe(PromptSettings):
     test: str | None = Field(None, description="a file of test problems, in place of the test split")
     exclude: str | None = Field(None, description="a file of problems that must not be trained on")
     form: Form = "compact"
-    max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] | Auto | None = Field(
-        None, description="a response"
-    )
+    max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] | Auto | None = None
     lora: Annotated[int, Field(ge=0, le=1024)] | Auto = Field(0, description="its rank; 0 trains all weights")
     preflight: bool = Field(False, description="sample the model first, to fill in what is set to auto")
     baselines: list[Literal["base", "concise", "cap"]] = Field([], description="rows for the starting model")
     device: Literal["auto", "cpu", "cuda", "mps", "xpu"] = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = Field("auto", description="of the arithmetic")
     parallel: Literal["ddp", "fsdp"] = "ddp"
-    sampler: Literal["local", "transformers", "vllm"] = "local"
+    sampler: Backend = "local"
     log: list[Tracker] = Field([], description="where metrics also go")
     temperatures: Temperatures | Literal["model"] = Field([0.0, 0.5, 1.0])
     task: dict[str, Any]
     scratch: Shape = Shape()
     problems: SplitSizes = SplitSizes()
-    stages: dict[StageName, SerializeAsAny[Annotated[Stage, BeforeValidator(_of_its_kind)]]] = Field(
-        min_length=1
-    )
+    stages: dict[StageName, AnyStage] = Field(min_length=1)
 
     @classmethod
     def place(cls, location: tuple) -> tuple:
         """Pydantic also names a stage's part, or the member of a union, which no recipe does."""
-        if location[:1] == ("stages",) and any(
-            part in k.parts() for part in location[2:3] for k in STAGES.values()
-        ):
+        parts = {part for kind in STAGES.values() for part in kind.parts()}
+        if location[:1] == ("stages",) and parts.intersection(location[2:3]):
             return location[:2] + location[3:]
         return location[:1] if location[:1] in (("max_tokens",), ("lora",), ("temperatures",)) else location
 

@@ -85,6 +85,14 @@ class Stage(Composed):
         return None
 
 
+class ImitatingStage(Stage):
+    file: str | None = Field(None, description="traces to imitate, in place of the solver's")
+
+    @property
+    def without_solver(self) -> str | None:
+        return None if self.file else "give it a file, or run shorten"
+
+
 class EnvConfig(Config):
     env: Annotated[str, one_of("env", ENVS)] = Field("single", description="how each problem is played")
     turns: int | None = Field(None, ge=1, le=100, description="the most replies in an episode")
@@ -123,9 +131,7 @@ class SamplingStage(Stage):
         if self.played.env == "program" and context.model.metadata.scratch:
             raise InputError(f"stage {context.name} needs a model that can write Python; pass --model")
         if turns > 1 and turns * (prompt_tokens + limit + TURN_TOKENS) - limit >= context.model.context:
-            raise InputError(
-                f"stage {context.name}'s later turns overflow the model's context; lower max_tokens"
-            )
+            raise InputError(f"stage {context.name}'s turns overflow the model's context; lower max_tokens")
 
     def work(self, solved: float) -> tuple[int, float]:
         return self.samples * self.played.max_turns, 10

@@ -6,44 +6,19 @@ reader of messages has `is_message(value)` and `read_turn(message)`.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 from tersely.core.errors import InputError
 from tersely.core.trajectory import Chat
-from tersely.data.logs import (
-    anthropic,
-    gemini,
-    inspect_ai,
-    lighteval,
-    lm_eval,
-    messages,
-    ollama,
-    openai_chat,
-    openai_responses,
-    openr1,
-    openthoughts,
-    otel,
-    rendered,
-    sharegpt,
-    verl,
-)
+from tersely.data.logs import gemini, messages, openai_responses, rendered, sharegpt
 from tersely.data.logs.base import Logged
 from tersely.data.tables.columns import decoded
 
-READERS = {
-    "inspect": inspect_ai,
-    "lm-eval": lm_eval,
-    "lighteval": lighteval,
-    "verl": verl,
-    "OpenR1": openr1,
-    "OpenThoughts": openthoughts,
-    "OpenTelemetry": otel,
-    "OpenAI chat": openai_chat,
-    "OpenAI Responses": openai_responses,
-    "Anthropic": anthropic,
-    "Gemini": gemini,
-    "Ollama": ollama,
-}
+# The modules that read records, in the order in which they are tried.
+FORMATS = ["inspect_ai", "lm_eval", "lighteval", "verl", "openr1", "openthoughts", "otel"]
+FORMATS += ["openai_chat", "openai_responses", "anthropic", "gemini", "ollama"]
+READERS = {name: import_module(f"{__name__}.{name}") for name in FORMATS}
 MESSAGE_READERS = (sharegpt, gemini, messages, openai_responses)
 
 

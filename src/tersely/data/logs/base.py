@@ -30,9 +30,8 @@ class Logged:
 def logged(
     reply: Turn, finish: Any = None, usage: Usage | None = None, prompt: Chat = (), **fields: Any
 ) -> Logged:
-    return Logged(
-        Trajectory((*prompt, reply), read_finish_reason(cell_text(finish)), usage or Usage()), fields
-    )
+    trajectory = Trajectory((*prompt, reply), read_finish_reason(cell_text(finish)), usage or Usage())
+    return Logged(trajectory, fields)
 
 
 def counted(prompt: Any = None, completion: Any = None, reasoning: Any = None) -> Usage:
@@ -72,9 +71,8 @@ def turn(speaker: Any, parts: Iterable[Part], opened: bool = False) -> Turn:
     whole = Turn(role, tuple(part for part in parts if part.text or part.summary or part.kind == "tool_call"))
     if role != "assistant":
         only_results = whole.of_kind("tool_result") and not whole.of_kind("text")
-        return (
-            replace(whole, role="tool") if only_results or whole.text.startswith("<tool_response>") else whole
-        )
+        is_tool = only_results or whole.text.startswith("<tool_response>")
+        return replace(whole, role="tool") if is_tool else whole
     inline = Turn.parse(whole.text, opened and not whole.thinking)
     if inline.parts[0].kind != "thinking":
         return whole

@@ -4,18 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tersely.core.trajectory import Part, Turn
-from tersely.data.logs.base import (
-    Logged,
-    Record,
-    counted,
-    logged,
-    objects,
-    text,
-    thinking,
-    tool_call,
-    tool_result,
-    turn,
-)
+from tersely.data.logs import base
+from tersely.data.logs.base import Logged, Record, counted, logged, objects, text, thinking, turn
 
 
 def matches(record: Record) -> bool:
@@ -51,9 +41,9 @@ def _parts(content: Record) -> Iterator[Part]:
     for given in content.get("parts") or ():
         part: Record = {"text": given} if isinstance(given, str) else _plain_keys(given)
         if call := part.get("functioncall"):
-            yield tool_call(call.get("name"), call.get("args"), call.get("id"))
+            yield base.tool_call(call.get("name"), call.get("args"), call.get("id"))
         elif result := part.get("functionresponse"):
-            yield tool_result(result.get("response"), result.get("id"))
+            yield base.tool_result(result.get("response"), result.get("id"))
         elif image := _plain_keys(part.get("inlinedata")):
             yield Part("image", f"data:{image.get('mimetype')};base64,{image.get('data')}")
         else:

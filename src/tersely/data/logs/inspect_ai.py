@@ -23,11 +23,8 @@ def read(record: Record) -> list[Logged]:
     fields = {"answer": record["target"], "choices": record.get("choices"), "id": record.get("id")}
     choices, usage = record["output"].get("choices") or [], record["output"].get("usage") or {}
     if not choices:  # it failed, or reached a limit, before the model had answered
-        return [
-            logged(
-                Turn("assistant", ()), "length" if record.get("limit") else "error", None, prompt, **fields
-            )
-        ]
+        finish = "length" if record.get("limit") else "error"
+        return [logged(Turn("assistant", ()), finish, None, prompt, **fields)]
     keys = ("input_tokens", "output_tokens", "reasoning_tokens")
     counts = counted(*map(usage.get, keys)) if len(choices) == 1 else None
     return [logged(read_turn(c["message"]), c.get("stop_reason"), counts, prompt, **fields) for c in choices]

@@ -22,13 +22,7 @@ def read(record: Record) -> list[Logged]:
     fields = {"problem": doc["query"], "answer": golds, "id": doc.get("id")}
     opened = prompt_opens_thinking(str(response.get("input")))
     samples = zip_longest(texts, response.get("reasonings") or (), response.get("output_tokens") or ())
-    return [
-        logged(
-            turn("assistant", [thinking(thought), text(said)], opened),
-            None,
-            counted(None, len(ids or ())),
-            **fields,
-        )
-        for said, thought, ids in samples
-        if said is not None
+    replies = [
+        (turn("assistant", [thinking(t), text(s)], opened), ids) for s, t, ids in samples if s is not None
     ]
+    return [logged(reply, None, counted(None, len(ids or ())), **fields) for reply, ids in replies]

@@ -16,9 +16,7 @@ def read(record: Record) -> list[Logged]:
     choices = record["choices"]
     # With several choices, usage is their sum or the first one's, and neither is a count for each.
     usage = Usage.from_openai(record.get("usage") or {}) if len(choices) == 1 else None
+    replies = [read_turn(each.get("message") or {"content": each.get("text")}) for each in choices]
     return [
-        logged(
-            read_turn(each.get("message") or {"content": each.get("text")}), each.get("finish_reason"), usage
-        )
-        for each in choices
+        logged(reply, each.get("finish_reason"), usage) for reply, each in zip(replies, choices, strict=True)
     ]

@@ -9,9 +9,8 @@ from tersely.data.logs.messages import read_parts
 
 def matches(record: Record) -> bool:
     output = record.get("output")
-    return record.get("object") == "response" or (
-        objects(output) and all("type" in i for i in record["output"])
-    )
+    has_items = objects(output) and all("type" in item for item in record["output"])
+    return record.get("object") == "response" or has_items
 
 
 def read(record: Record) -> list[Logged]:

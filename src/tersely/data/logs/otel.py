@@ -4,17 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tersely.core.trajectory import Part, Turn
-from tersely.data.logs.base import (
-    Logged,
-    Record,
-    counted,
-    logged,
-    text,
-    thinking,
-    tool_call,
-    tool_result,
-    turn,
-)
+from tersely.data.logs import base
+from tersely.data.logs.base import Logged, Record, counted, logged, text, thinking, turn
 from tersely.data.tables.columns import decoded
 
 OUTPUT = "gen_ai.output.messages"
@@ -37,9 +28,7 @@ def read(record: Record) -> list[Logged]:
     keys = ("input_tokens", "output_tokens", "reasoning.output_tokens")
     usage = counted(*(span.get(f"gen_ai.usage.{key}") for key in keys)) if len(outputs) == 1 else None
     finish = (span.get("gen_ai.response.finish_reasons") or [None])[0]
-    return inner + [
-        logged(_turn(each), each.get("finish_reason") or finish, usage, prompt) for each in outputs
-    ]
+    return inner + [logged(_turn(out), out.get("finish_reason") or finish, usage, prompt) for out in outputs]
 
 
 def _attributes(record: Record) -> Record:
@@ -74,8 +63,8 @@ def _parts(parts: list[Record]) -> Iterator[Part]:
             case "reasoning":
                 yield thinking(part["content"])
             case "tool_call":
-                yield tool_call(part.get("name"), part.get("arguments"), part.get("id"))
+                yield base.tool_call(part.get("name"), part.get("arguments"), part.get("id"))
             case "tool_call_response":
-                yield tool_result(part.get("response", part.get("result")), part.get("id"))
+                yield base.tool_result(part.get("response", part.get("result")), part.get("id"))
             case "uri" if part.get("modality") == "image":
                 yield Part("image", part["uri"])

@@ -21,6 +21,5 @@ def _turns(header: re.Pattern[str], rendered: str) -> Chat:
     before, *pieces = header.split(rendered)
     texts = (piece.rstrip().removesuffix("<|im_end|>") for piece in pieces[1::2])
     turns = (turn(role, [text(said)]) for role, said in zip(pieces[::2], texts, strict=True))
-    return (
-        () if before.strip() else tuple(each for each in turns if each.text.strip() or each.thinking.strip())
-    )
+    said = tuple(each for each in turns if each.text.strip() or each.thinking.strip())
+    return () if before.strip() else said

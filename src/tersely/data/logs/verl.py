@@ -7,11 +7,7 @@ from tersely.data.logs.rendered import read_bare, read_chatml
 
 
 def matches(record: Record) -> bool:
-    return {"input", "output", "score", "step"} <= record.keys() or {
-        "input",
-        "output",
-        "gts",
-    } <= record.keys()
+    return {"input", "output"} <= record.keys() and ("gts" in record or {"score", "step"} <= record.keys())
 
 
 def read(record: Record) -> list[Logged]:

@@ -141,9 +141,8 @@ def _text(stream: IO[bytes]) -> str:
         stream.read(), cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
     # They are ranked by how much they look like prose, which formulas in UTF-8 do not.
-    if (
-        match := min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    ) is None:
+    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
+    if match is None:
         raise ValueError("it is not text in a known encoding; save it as UTF-8")
     return str(match)
 

@@ -52,11 +52,8 @@ def _walk(places: dict[str, tuple[Any, Steps]]) -> Iterator[dict[str, Any]]:
 def _descend(path: str, value: Any, steps: Steps) -> tuple[Any, Steps]:
     """As far as the path's end or its next `[]`."""
     while steps and steps[0] != "[]":
-        if (
-            isinstance(value, list)
-            and re.fullmatch(r"-?\d{1,9}", steps[0])
-            and -len(value) <= int(steps[0]) < len(value)
-        ):
+        is_index = isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", steps[0])
+        if is_index and -len(value) <= int(steps[0]) < len(value):
             value = value[int(steps[0])]
         else:
             keys = {field_name(key): key for key in value} if isinstance(value, dict) else {}

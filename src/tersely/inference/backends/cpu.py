@@ -30,9 +30,8 @@ class KvCache:
 
     def __init__(self, model: CpuModel, room: int, prompt: "KvCache | None" = None, split: int = 0) -> None:
         self.wide, self.prompt, self.split = padded(model.channels), prompt, split
-        self.store: Array = (
-            prompt.store[:, split * self.wide :] if prompt else empty(2 * model.layers * model.heads, 0)
-        )
+        heads = 2 * model.layers * model.heads
+        self.store: Array = prompt.store[:, split * self.wide :] if prompt else empty(heads, 0)
         self.grow(room)
 
     def grow(self, room: int) -> None:
@@ -78,9 +77,7 @@ def _starts(prompt: Prompt) -> list[int]:
 
 class CpuRunner:
     padded, refills = False, True
-    drafts_up_to = (
-        4  # with more sequences, a step is bound by its arithmetic, and a draft has nothing to save
-    )
+    drafts_up_to = 4  # with more, a step is bound by its arithmetic, and a draft has nothing to save
 
     def __init__(self, network: PreTrainedModel) -> None:
         self.model, self.prefixes = CpuModel(network), PrefixCache()
@@ -91,7 +88,7 @@ class CpuRunner:
             self._read([tuple(common)])
         caches, hidden = self._read(prompts)
         self.caches += [
-            KvCache(self.model, HEADROOM, caches[row], len(prompts[row]) // LANES * LANES) for row in copies
+            KvCache(self.model, HEADROOM, caches[i], len(prompts[i]) // LANES * LANES) for i in copies
         ]
         return self.model.logits(hidden)[copies]
 
@@ -102,9 +99,8 @@ class CpuRunner:
         last: dict[int, Array] = {}
         width = max(1, PREFILL_TOKENS // len(prompts))
         while pieces := {r: piece for r, p in enumerate(prompts) if (piece := p[done[r] : done[r] + width])}:
-            hidden = self._forward(
-                [pairs[row][1] for row in pieces], list(pieces.values()), [done[row] for row in pieces]
-            )
+            caches, starts = [pairs[row][1] for row in pieces], [done[row] for row in pieces]
+            hidden = self._forward(caches, list(pieces.values()), starts)
             for row, end in zip(pieces, itertools.accumulate(map(len, pieces.values())), strict=True):
                 last[row], done[row] = hidden[end - 1].copy(), done[row] + width
         for pair in pairs:

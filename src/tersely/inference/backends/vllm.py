@@ -27,10 +27,11 @@ PYTHON, BACKEND = "TERSELY_VLLM_PYTHON", "TERSELY_SAMPLER"
 TRAINING_SHARE, INFERENCE_SHARE = 0.3, 0.8  # of a GPU's memory
 
 
-def prefers_vllm(model: LocalModel, backend: str) -> bool:
-    """Whether the `local` backend is vLLM. A scratch model's heads are too small for its attention."""
-    suits = model.placement.device.type == "cuda" and not (model.metadata.scratch or model.metadata.thoughts)
-    return backend == "local" and suits and bool(PYTHON in os.environ or find_spec("vllm"))
+def uses_vllm(model: LocalModel, backend: str) -> bool:
+    """It cannot feed continuous thoughts back, and on a GPU a scratch model's heads are too small for it."""
+    suits = model.placement.device.type == "cuda" and not model.metadata.scratch
+    preferred = backend == "local" and suits and (PYTHON in os.environ or find_spec("vllm"))
+    return bool(backend == "vllm" or preferred) and not model.metadata.thoughts
 
 
 class VllmEngine:
@@ -50,36 +51,24 @@ class VllmEngine:
         self.names = map(str, itertools.count())
 
     def sync_weights(self) -> None:
-        network, adapter, starting = (
-            self.model.network,
-            adapter_of(self.model.network),
-            not self.worker.process,
-        )
+        network, starting = self.model.network, not self.worker.process
+        adapter = adapter_of(network)
         if starting:
             self._start(adapter.peft_config["default"].r if adapter else 0)
         weights = {name: weight.detach() for name, weight in network.named_parameters()}
         if starting or not adapter:
-            base = {
-                name.replace(".base_layer", ""): each
-                for name, each in weights.items()
-                if ".lora_" not in name
-            }
+            base = {key.replace(".base_layer", ""): w for key, w in weights.items() if ".lora_" not in key}
             self._ask("begin_weights")
             for name, weight in base.items():
                 for key, part in revert_weight_conversion(network, {name: unsharded(weight)}).items():
-                    sent = part.to(
-                        *self.model.placement, copy=True
-                    )  # it is held until the worker has its copy
+                    sent = part.to(*self.model.placement, copy=True)  # held until the worker has its copy
                     handle = base64.b64encode(ForkingPickler.dumps(reduce_tensor(sent))).decode()
                     self._ask("weight", name=key, handle=handle)
             self._ask("end_weights")
         if adapter:
             adapter.peft_config["default"].save_pretrained(folder := Path(self.folder.name, "adapter"))
-            own = {
-                f"base_model.model.{name.replace('.default', '')}": unsharded(weight).cpu()
-                for name, weight in weights.items()
-                if ".lora_" in name
-            }
+            lora = {key.replace(".default", ""): w for key, w in weights.items() if ".lora_" in key}
+            own = {f"base_model.model.{key}": unsharded(weight).cpu() for key, weight in lora.items()}
             save_file(own, folder / "adapter_model.safetensors")
             self._ask("adapter", folder=str(folder))
 
@@ -87,29 +76,20 @@ class VllmEngine:
         self.model.network.config.save_pretrained(self.folder.name)
         device, dtype = self.model.placement
         torch.cuda.empty_cache()
+        gpu = device.index  # None for the CPU
+        key = multiprocessing.current_process().authkey.hex()  # which shared CPU tensors are fetched with
         self._ask(
-            "start",
-            folder=self.folder.name,
-            gpu=torch.cuda.current_device() if device.type == "cuda" else None,
-            dtype=str(dtype).removeprefix("torch."),
-            share=self.share,
-            rank=rank,
-            key=multiprocessing.current_process().authkey.hex(),  # which shared CPU tensors are fetched with
+            "start", folder=self.folder.name, gpu=gpu, dtype=str(dtype), share=self.share, rank=rank, key=key
         )
 
     def add(self, sequence: SequenceState) -> None:
         """One with choices is sent a token at a time, since its allowed tokens change."""
         self.running[name := next(self.names)] = sequence
         prompt = (*sequence.prompt, *sequence.ids)
-        settings = {
-            "seed": hash((sequence.seed, prompt))
-            % 2**63,  # with the seed alone, prompts would share their draws
-            "max_tokens": 1 if sequence.choices else sequence.max_tokens,
-            "allowed_token_ids": sequence.allowed_ids() or None,
-        }
-        self.added.append(
-            {"name": name, "prompt": prompt, "settings": settings | sequence.sampling._asdict()}
-        )
+        seed = hash((sequence.seed, prompt)) % 2**63  # with the seed alone, prompts would share their draws
+        settings = sequence.sampling._asdict() | {"seed": seed, "max_tokens": sequence.max_tokens}
+        settings |= {"max_tokens": 1, "allowed_token_ids": sequence.allowed_ids()} if sequence.choices else {}
+        self.added.append({"name": name, "prompt": prompt, "settings": settings})
 
     def step(self) -> list[SequenceState]:
         if ended := [name for name, sequence in self.running.items() if sequence.aborted]:
@@ -136,6 +116,5 @@ class VllmEngine:
         except ChildProcessError:
             self.running, self.added, self.aborted = {}, [], []
             tail = self.log.read_text(errors="replace")[-1500:]
-            raise ChildProcessError(
-                f"vLLM stopped; set {BACKEND}=transformers to do without it. Its last words were:\n{tail}"
-            ) from None
+            remedy = f"set {BACKEND}=transformers to do without it"
+            raise ChildProcessError(f"vLLM stopped; {remedy}. Its last words were:\n{tail}") from None

@@ -35,9 +35,8 @@ class Commands:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
         for name in [name for name in os.environ if name.startswith(LAUNCHER_KEYS)]:
             del os.environ[name]
-        os.environ.update(
-            VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1"
-        )
+        os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_NO_USAGE_STATS="1")
+        os.environ["VLLM_HOST_IP"] = "127.0.0.1"
         os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")
 
         from vllm import LLM
@@ -45,7 +44,7 @@ class Commands:
         self.llm = LLM(
             folder,
             load_format="dummy",
-            dtype=dtype,
+            dtype=dtype.removeprefix("torch."),
             max_model_len=-1,  # the model's, or as much as the cache holds
             skip_tokenizer_init=True,
             logprobs_mode="processed_logprobs",  # in the sampled distribution, as the trainer's are
@@ -86,9 +85,8 @@ class Commands:
         engine, common = self.llm.llm_engine, {"logprobs": 0, "detokenize": False, "ignore_eos": True}
         for each in added:
             settings = SamplingParams(output_kind=RequestOutputKind.DELTA, **common, **each["settings"])
-            engine.add_request(
-                each["name"], {"prompt_token_ids": each["prompt"]}, settings, lora_request=self.lora
-            )
+            prompt = {"prompt_token_ids": each["prompt"]}
+            engine.add_request(each["name"], prompt, settings, lora_request=self.lora)
         engine.abort_request(aborted)
         written = []
         for output in engine.step():

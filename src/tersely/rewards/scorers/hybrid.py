@@ -23,9 +23,8 @@ class Hybrid(Scorer):
         views: list[list[Score]] = [[] for _ in candidates]
         for part in self.parts:
             alive = [at for at, own in enumerate(views) if all(view.value for view in own)]
-            for at, view in zip(
-                alive, await part.score(context, [candidates[at] for at in alive]), strict=True
-            ):
+            scores = await part.score(context, [candidates[at] for at in alive])
+            for at, view in zip(alive, scores, strict=True):
                 views[at].append(view)
         return list(map(_merge, views))
 

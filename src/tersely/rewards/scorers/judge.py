@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from tersely.core.thinking import text_after_thinking
-from tersely.core.trajectory import Trajectory, Turn
+from tersely.core.trajectory import Trajectory
 from tersely.inference.context import SolverContext
 from tersely.inference.sampler import Request
 from tersely.rewards.scorers.base import UNSURE, Score, Scorer
@@ -23,17 +23,9 @@ class Judge(Scorer):
 
     async def score(self, context: SolverContext, candidates: Sequence[Trajectory]) -> list[Score]:
         steps = [_steps(context, candidate.response) for candidate in candidates]
-        prompts = [
-            _prompt(context, own, candidate.finished)
-            for own, candidate in zip(steps, candidates, strict=True)
-        ]
-        rulings = await context.generate_all(
-            [
-                Request((Turn.of("user", prompt),), context.seed, context.decoding.temperature)
-                for prompt in prompts
-            ],
-            aside=True,
-        )
+        prompts = [_prompt(context, own, each.finished) for own, each in zip(steps, candidates, strict=True)]
+        asked = Request((), context.seed, context.decoding.temperature)
+        rulings = await context.generate_all(list(map(asked.with_prompt, prompts)), aside=True)
         heard = [_read(ruling.response, len(own)) for ruling, own in zip(rulings, steps, strict=False)]
         return heard + [Score(UNSURE)] * (len(candidates) - len(heard))
 
@@ -47,7 +39,7 @@ def _steps(context: SolverContext, text: str) -> list[str]:
 def _prompt(context: SolverContext, steps: list[str], finished: bool) -> str:
     problem = context.sampler.metadata.write_prompt(context.task, context.problem)
     attempt = "".join(f"Step {number}: {step}\n" for number, step in enumerate(steps, 1))
-    question = QUESTION.format("" if finished else " so far, and can they prefill to a solution")
+    question = QUESTION.format("" if finished else " so far, and can they lead to a solution")
     return f"Here is a problem.\n{problem}\nHere is an attempt at it.\n{attempt}\n{question}"
 
 

@@ -18,18 +18,13 @@ class MonteCarlo(Rules):
     async def score(self, context: SolverContext, candidates: Sequence[Trajectory]) -> list[Score]:
         prefills = [_prefills(context, candidate) for candidate in candidates]
         outcomes: dict[str, list[bool]] = {prefill: [] for own in prefills for prefill in own}
-        requests = [
-            context.request(prefill=prefill, temperature=context.varied)
-            for prefill in outcomes
-            for _ in range(self.rollouts)
-        ]
+        repeated = (prefill for prefill in outcomes for _ in range(self.rollouts))
+        requests = [context.request(prefill=prefill, temperature=context.varied) for prefill in repeated]
         for request, reply in zip(requests, await context.generate_all(requests), strict=False):
             verdict = context.task.judge(context.problem, reply)
             outcomes[request.prefill].append(verdict.status == "correct")
         shares = [[fmean(outcomes[prefill] or [UNSURE]) for prefill in own] for own in prefills]
-        return [
-            self._value(context, candidate, own) for candidate, own in zip(candidates, shares, strict=True)
-        ]
+        return [self._value(context, *each) for each in zip(candidates, shares, strict=True)]
 
     def _value(self, context: SolverContext, candidate: Trajectory, shares: list[float]) -> Score:
         if candidate.finish_reason == "interrupted":
@@ -42,6 +37,5 @@ def _prefills(context: SolverContext, candidate: Trajectory) -> list[str]:
     """A beginning is valued where it ends. A whole response's last step is worth what the response is."""
     if candidate.finish_reason == "interrupted":
         return [candidate.response]
-    return [
-        candidate.response[:end] for end in context.task.step_ends(context.problem, candidate.response)[:-1]
-    ]
+    ends = context.task.step_ends(context.problem, candidate.response)
+    return [candidate.response[:end] for end in ends[:-1]]

@@ -19,9 +19,7 @@ class Learned(Scorer):
         from tersely.models.reward_models import HubReward, TrainedReward
 
         ours, self.stamp = Path(source, HEAD_FILE).is_file(), [weights_stamp(source)]
-        self.model = (
-            TrainedReward(source, trust_remote_code) if ours else HubReward(source, trust_remote_code)
-        )
+        self.model = (TrainedReward if ours else HubReward)(source, trust_remote_code)
 
     def require(self, task: Task, gold: bool = False) -> None:
         self.model.metadata.require_task(task)
@@ -30,17 +28,9 @@ class Learned(Scorer):
         return await compute(self._score, context, candidates)
 
     def _score(self, context: SolverContext, candidates: Sequence[Trajectory]) -> list[Score]:
-        began, distinct = (
-            time.monotonic(),
-            {(candidate.response, candidate.finished): candidate for candidate in candidates},
-        )
-        valued = dict(
-            zip(
-                distinct,
-                self.model.value(context.task, context.problem, list(distinct.values())),
-                strict=True,
-            )
-        )
+        began, distinct = time.monotonic(), {(each.response, each.finished): each for each in candidates}
+        values = self.model.value(context.task, context.problem, list(distinct.values()))
+        valued = dict(zip(distinct, values, strict=True))
         context.scorer_tokens += sum(each.tokens for each in valued.values())
         context.scorer_seconds += time.monotonic() - began
         return [Score(*valued[candidate.response, candidate.finished][:2]) for candidate in candidates]

@@ -20,11 +20,8 @@ class Rules(Scorer):
 
     def _score(self, context: SolverContext, candidate: Trajectory) -> Score:
         verdict = context.task.judge(context.problem, candidate)
-        score = (
-            _promise(context, verdict.trace)
-            if candidate.finish_reason == "interrupted"
-            else verdict.status == "correct"
-        )
+        begun = candidate.finish_reason == "interrupted"
+        score = _promise(context, verdict.trace) if begun else verdict.status == "correct"
         return Score(float(score), [float(not step.fault) for step in verdict.trace.steps], verdict.reason)
 
 

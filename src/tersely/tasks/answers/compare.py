@@ -83,18 +83,15 @@ def same_answer(claim: str, gold: str, question: str = "") -> bool:
             return _same_time(_sole(text, TIME, _read_time), _sole(wanted, TIME, _read_time))
         case "words":
             return _same_words(text, wanted)
-    if (
-        wanted[:1] in "([" and " or " in text and not RELATION.search(text)
-    ):  # "3 or 4" is not the point (3, 4)
+    if wanted[:1] in "([" and " or " in text and not RELATION.search(text):  # "3 or 4" is not (3, 4)
         return text == wanted
     return text == wanted or _same_maths(stated_value(claim), wanted)
 
 
 def plain(text: str) -> str:
     """Without letter case, extra spaces, and the quotes and full stop around it."""
-    return (
-        " ".join(unicodedata.normalize("NFC", text).casefold().split()).strip("\"'`“”‘’* ").rstrip(".。\"'”*")
-    )
+    spaced = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return spaced.strip("\"'`“”‘’* ").rstrip(".。\"'”*")
 
 
 def same_text(claim: str, gold: str) -> bool:
@@ -111,9 +108,8 @@ def read_options(question: str) -> dict[str, str]:
 def named_letter(claim: str, options: dict[str, str]) -> str:
     """Empty unless the claim commits to exactly one option, by letter or by text."""
     text = normalise(claim[:LONGEST])
-    if (bare := re.fullmatch(r"[*(\[\"' ]*([A-Za-z])[*.:)\]\"'。! ]*", text)) and (
-        not options or bare[1].upper() in options
-    ):
+    bare = re.fullmatch(r"[*(\[\"' ]*([A-Za-z])[*.:)\]\"'。! ]*", text)
+    if bare and (not options or bare[1].upper() in options):
         return bare[1].upper()
     texts = {letter: normalise(option).rstrip(".") for letter, option in options.items()}
     if quoted := [letter for letter, option in texts.items() if plain(text) == plain(option)]:
@@ -146,9 +142,8 @@ def _sole(
         return ""
     before, after = text[: found[0].start()], text[found[-1].end() :]
     joined = JOINED_BEFORE.search(before[-hedges.NEAR :]) or JOINED_AFTER.match(after)
-    return (
-        "" if joined or hedges.qualified(before, after) or hedges.RETRACTION.search(after) else read(found[0])
-    )
+    hedged = joined or hedges.qualified(before, after) or hedges.RETRACTION.search(after)
+    return "" if hedged else read(found[0])
 
 
 def _read_date(found: re.Match[str]) -> str:

@@ -169,11 +169,8 @@ class Puzzle(Task, Generic[State]):
 @lru_cache(maxsize=2**18)
 def _good_moves(task: Puzzle, state: Hashable, goal: Hashable) -> tuple[list[Move], list[Move]]:
     distance = task.distance(state, goal)
-    good = (
-        [m for m in task.moves(state) if task.distance(m.next_state, goal) == distance - 1]
-        if distance
-        else []
-    )
+    moves = task.moves(state) if distance else ()
+    good = [move for move in moves if distance and task.distance(move.next_state, goal) == distance - 1]
     return good, _least_bulky(task, good)
 
 

@@ -152,9 +152,8 @@ class Blocksworld(Puzzle[Facts]):
         _, *parts = VERB.split(answer.lower())
         for number, (verb, rest) in enumerate(zip(parts[::2], parts[1::2], strict=True), 1):
             verb = {"pi": "pick-up", "pu": "put-down"}.get(verb[:2], verb)
-            blocks = [word for word in re.findall(r"\w+", rest) if word in names][
-                : 1 + verb.endswith("stack")
-            ]
+            blocks = [word for word in re.findall(r"\w+", rest) if word in names]
+            del blocks[1 + verb.endswith("stack") :]
             if verb == "unstack" and len(blocks) == 1:
                 blocks.append(dict(state)[blocks[0]])
             try:
@@ -185,10 +184,7 @@ def _moves(state: Facts) -> list[Move[Facts]]:
     below = dict(state)
     clear = [name for name in below if name not in below.values() and below[name] != HAND]
     if held := next((name for name in below if below[name] == HAND), None):
-        changes = [
-            (f"put-down {held}", held, TABLE),
-            *((f"stack {held} {name}", held, name) for name in clear),
-        ]
+        changes = [(f"put-down {held}", held, TABLE), *((f"stack {held} {n}", held, n) for n in clear)]
     else:
         changes = [
             (f"pick-up {n}" if below[n] == TABLE else f"unstack {n} {below[n]}", n, HAND) for n in clear

@@ -19,10 +19,9 @@ def coach(task: Puzzle, problem: Problem, trace: Trace, rng: random.Random, prun
     The model's bad moves stay in the text but are not taught, so the lesson is how to recover from the dead
     ends that this model really meets.
     """
+    legal = _legal_prefix(task, problem, trace, tries=rng.randint(1, trace.backtracks + 1))
     actions = [
-        action
-        for action in _legal_prefix(task, problem, trace, tries=rng.randint(1, trace.backtracks + 1))
-        if action.taught or not is_last(task, action.state) or rng.random() >= prune
+        each for each in legal if each.taught or not is_last(task, each.state) or rng.random() >= prune
     ]
     here = actions[-1].move.next_state if actions else problem.start
     actions += one_try(task, Problem(here, problem.goal), rng, prune)
@@ -50,11 +49,8 @@ def _legal_prefix(task: Puzzle, problem: Problem, trace: Trace, tries: int) -> l
         if move is None:
             break
         good = task.good_moves(step.state, problem.goal)
-        if (
-            good
-            and move not in good
-            and (task.solved(good[0].next_state, problem.goal) or step.state != problem.start)
-        ):
+        passed_up = good and move not in good
+        if passed_up and (task.solved(good[0].next_state, problem.goal) or step.state != problem.start):
             break
         actions.append(Action(step.state, move, taught=move in good))
         reached.add(move.next_state)

@@ -156,9 +156,8 @@ def in_actions(task: Blocksworld, problem: Problem, text: str) -> int | None:
             after = follow(ready | follow(ready, "pick-up"), f"stack {held} {blocks[1]} ")
         else:
             after = follow(ready, f"put-down {held} ")
-        if any(task.solved(state, problem.goal) for state in after) and ARRIVES.search(
-            lowered, at, at + 2 * NEAR
-        ):
+        arrived = any(task.solved(state, problem.goal) for state in after)
+        if arrived and ARRIVES.search(lowered, at, at + 2 * NEAR):
             return action.start()
         reached |= after if len(reached) < MOST_STATES else set()
     return None

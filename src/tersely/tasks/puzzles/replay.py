@@ -35,9 +35,8 @@ def replay(task: Puzzle, problem: Problem, text: str) -> Trace:
             writer[here] = index
         if not fault:
             reached.add(here)
-    return Trace(
-        steps, _shortest_chain(task, problem, steps), _stray_steps(task, problem, text, form, claims)
-    )
+    path = _shortest_chain(task, problem, steps)
+    return Trace(steps, path, _stray_steps(task, problem, text, form, claims))
 
 
 def _fault(task: Puzzle, claim: Claim, reached: set) -> str | None:
@@ -75,8 +74,7 @@ def _stray_steps(task: Puzzle, problem: Problem, text: str, form: Form, claims: 
         return 0
     typical = "a step"
     for move in task.moves(problem.start)[:1]:
-        typical = write(
-            task, Problem(problem.start, move.next_state), [Action(problem.start, move)], form
-        ).text
+        one_step = Problem(problem.start, move.next_state)
+        typical = write(task, one_step, [Action(problem.start, move)], form).text
     words = PIECE.findall(stray.replace(THOUGHT, ""))
     return stray.count(THOUGHT) + math.ceil(len(words) / len(PIECE.findall(typical)))

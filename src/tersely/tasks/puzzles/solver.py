@@ -49,9 +49,7 @@ class PuzzleSolver:
         return Drafter(self.task, problem, form)
 
     def next_steps(self, problem: Problem, state: Any, form: Form) -> tuple[str, dict[str, Hashable]]:
-        steps = {
-            move.text + closing(self.task, move, form): move.next_state for move in self.task.moves(state)
-        }
+        steps = {m.text + closing(self.task, m, form): m.next_state for m in self.task.moves(state)}
         return opening(self.task, problem, state, state, form), steps
 
     def claimed_state(self, problem: Problem, text: str) -> Hashable | None:

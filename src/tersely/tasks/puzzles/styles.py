@@ -30,9 +30,7 @@ class Style(Config):
     spread: float = Field(5, ge=0, le=1_000, description="their standard deviation")
     max_steps: int = Field(200, ge=1, le=10_000, description="a search that needs more is dropped")
     tries: int = Field(1, ge=1, le=100, description="the most in a drill; after several it gives up")
-    prune: float = Field(
-        0, ge=0, le=1, description="the chance that a drill skips a last move that must miss"
-    )
+    prune: float = Field(0, ge=0, le=1, description="the chance that a drill skips a move that must miss")
 
     @property
     def gives_up(self) -> bool:

@@ -53,11 +53,8 @@ def _trace_fault(task: Puzzle, problem: Problem, trace: Trace) -> str | None:
         return "the response has no steps"
     last = trace.steps[-1]
     if trace.path:
-        return (
-            None
-            if task.solved(last.next_state, problem.goal)
-            else "the trace reaches the goal but does not stop there"
-        )
+        stops = task.solved(last.next_state, problem.goal)
+        return None if stops else "the trace reaches the goal but does not stop there"
     index: int | None = len(trace.steps) - 1
     blame = None
     while index is not None and trace.steps[index].fault:

@@ -122,9 +122,8 @@ class WordLadder(Puzzle[str]):
         return " ".join(sorted((problem.start, problem.goal)))
 
     def draw(self, rng: random.Random) -> Problem[str] | None:
-        ends = _commonest(
-            self.words, rng.choice(self.lengths) if self.max_letters else self.letters, self.common
-        )
+        letters = rng.choice(self.lengths) if self.max_letters else self.letters
+        ends = _commonest(self.words, letters, self.common)
         depth = rng.randint(self.min_depth, self.max_depth)
         # Trying again at the same depth keeps the depths uniform.
         for goal in rng.sample(ends, min(20, len(ends))):

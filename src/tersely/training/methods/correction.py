@@ -34,9 +34,8 @@ class CorrectionTrainer(Trainer[CorrectionStage]):
         taught = [self._replies(ranked(group), rng) for group in groups]
         lessons = context.encode([(chat, Demonstration(text)) for own in taught for chat, text in own])
         logs = describe(context.task, groups) | {"signal": fmean(map(bool, taught))}
-        yield from in_steps(
-            list(filter(None, lessons)), self.stage.lesson_steps, partial(sft_loss, context), logs
-        )
+        teach = partial(sft_loss, context)
+        yield from in_steps(list(filter(None, lessons)), self.stage.lesson_steps, teach, logs)
 
     def _replies(self, group: Group, rng: random.Random) -> list[tuple[Chat, str]]:
         """A solution as a first attempt, and the right reply to each of the model's own.
@@ -47,13 +46,10 @@ class CorrectionTrainer(Trainer[CorrectionStage]):
         if not (group and (context.task.solver or group[0].correct)):
             return []
         problem, chat, solver = group[0].problem, context.chat(group[0].problem), context.task.solver
-        solution = (
-            solver.solution(problem, model.metadata.form, rng) if solver else group[0].trajectory.response
-        )
+        own = group[0].trajectory.response
+        solution = solver.solution(problem, model.metadata.form, rng) if solver else own
         failed = f"{FAILED}\n{solution.removeprefix(model.renderer.opening(group[0].tokens.prompt_ids))}"
         review = SelfCorrection(context.task, problem, chat, reads_english=not model.metadata.scratch).review
-        checks = {
-            Request(chat, 0).followed(e.trajectory, review).chat: PASSED if e.correct else failed
-            for e in group
-        }
+        asked = Request(chat, seed=0)
+        checks = {asked.followed(e.trajectory, review).chat: PASSED if e.correct else failed for e in group}
         return [(chat, solution), *checks.items()]

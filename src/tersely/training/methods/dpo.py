@@ -64,9 +64,8 @@ class DpoTrainer(Trainer[DpoStage]):
         weights[::2] -= self.stage.imitation / sum(len(chosen.ids) for chosen, _ in pairs)
 
         def weighted(indices: list[int], output: Output) -> tuple[Tensor, Logs]:
-            spread = weights[indices].repeat_interleave(
-                torch.tensor([len(sequences[i].ids) for i in indices])
-            )
+            lengths = torch.tensor([len(sequences[index].ids) for index in indices])
+            spread = weights[indices].repeat_interleave(lengths)
             return output.logprobs @ spread.to(output.logprobs), {"supervised_tokens": len(spread)}
 
         return backward(self.context, sequences, weighted) | {"loss": loss.item()}

@@ -14,15 +14,14 @@ from tersely.models.latent import thoughts_of
 from tersely.models.metadata import MAX_THOUGHTS
 from tersely.training.context import StageContext
 from tersely.training.gradients import sft_loss
-from tersely.training.stage import Logs, Stage, Trainer
+from tersely.training.stage import ImitatingStage, Logs, Trainer
 
 OPENING = re.compile(r"\s*+<think>\s*+")
 LINE = re.compile(r"\S.*+\s*+")
 CHECKED = 200  # traces whose length is tried before training
 
 
-class LatentStage(Stage):
-    file: str | None = Field(None, description="traces to imitate, in place of the solver's")
+class LatentStage(ImitatingStage):
     checks: Literal[0] = 0
     hide: int = Field(4, ge=1, le=1_000, description="the first steps of a trace, which end up unwritten")
     thoughts: int = Field(0, ge=0, description="continuous ones, in place of each hidden step")
@@ -38,10 +37,6 @@ class LatentStage(Stage):
     @property
     def words(self) -> tuple[str, ...]:
         return "Answer:", "(", ")"
-
-    @property
-    def without_solver(self) -> str | None:
-        return None if self.file else "give it a file, or run shorten"
 
     @model_validator(mode="after")
     def _few_thoughts(self) -> Self:
@@ -73,18 +68,13 @@ class LatentTrainer(Trainer[LatentStage]):
         yield sft_loss(self.context, examples) if examples else {}
 
     def _examples(self, rng: random.Random, count: int, hidden: int) -> list[Tokens]:
-        context, form, thoughts = (
-            self.context,
-            self.context.model.metadata.form,
-            thoughts_of(self.context.model.network),
-        )
+        context, form = self.context, self.context.model.metadata.form
+        thoughts = thoughts_of(context.model.network)
         if context.imported:
             lines, traces = hidden, [(r.problem, r.response) for r in rng.choices(context.imported, k=count)]
         else:
             lines, problems = hidden * context.task.step_lines(form), rng.choices(context.problems, k=count)
-            traces = [
-                (problem, context.solver.solution(problem, form, rng, answered=True)) for problem in problems
-            ]
+            traces = [(each, context.solver.solution(each, form, rng, answered=True)) for each in problems]
         markers = [thoughts.marker] * hidden * self.stage.thoughts if thoughts else []
         encoded = context.encode_texts([(problem, without_steps(text, lines)) for problem, text in traces])
         return [

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any, Self
 
@@ -70,9 +71,8 @@ class RlTrainer(Trainer[RlStage]):
         super().__init__(stage, context)
         self.gradient = PolicyGradient(stage.loss, context, training_decoding(context, stage))
         self.critic, spec = self.gradient.critic, stage.rewards.feedback
-        self.scorer = (
-            load_scorer(spec, bool(context.loader and context.loader.trust_remote_code)) if spec else None
-        )
+        trusted = bool(context.loader and context.loader.trust_remote_code)
+        self.scorer = load_scorer(spec, trusted) if spec else None
 
     def train_step(self, update: int) -> Iterator[Logs]:
         stage, context, rng = self.stage, self.context, self.context.rng(update)
@@ -96,22 +96,20 @@ class RlTrainer(Trainer[RlStage]):
         for _ in range(RESAMPLING_ROUNDS):
             groups += (new := sample_groups(self.context, self.stage, rng))
             rewards += self.rewards(new)
-            used = [
-                i for i, own in enumerate(rewards) if has_signal(own) or not self.gradient.algorithm.resamples
-            ]
+            resamples = self.gradient.algorithm.resamples
+            used = [i for i, own in enumerate(rewards) if has_signal(own) or not resamples]
             if len(used := used[: self.stage.batch]) == self.stage.batch:
                 break
         scores = [each.score for own in rewards for each in own if math.isfinite(each.score)]
         logs = describe(self.context.task, groups) | ({"score": fmean(scores)} if scores else {})
-        self.context.shown = [(e, own.score) for e, own in zip(groups[0], rewards[0], strict=True)]
+        self.context.shown = list(zip(groups[0], (own.score for own in rewards[0]), strict=True))
         return [groups[i] for i in used], [rewards[i] for i in used], logs
 
     def rewards(self, groups: Sequence[Group]) -> list[list[Reward]]:
         context, config = self.context, self.stage.rewards
         limit = self.gradient.limit * self.stage.episodes.max_turns
-        rewards = context.distributed.map(
-            lambda own: [config.compute(context.task, g, limit) for g in own], groups
-        )
+        compute = partial(config.compute, context.task, limit=limit)
+        rewards = context.distributed.map(lambda own: list(map(compute, own)), groups)
         if not self.scorer:
             return rewards
         scores = score_groups(self.scorer, context, self.stage, groups, context.sampler)

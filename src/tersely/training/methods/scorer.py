@@ -41,9 +41,8 @@ class ScorerStage(SamplingStage):
 
     def tests(self, name: str, loader: Any) -> tuple[LocalModel, dict[str, Any]]:
         writer, folder = loader.writer(self, self.teacher), str(loader.run.model_path(name))
-        writer.metadata = writer.metadata.changed(
-            temperature=self.temperature, max_tokens=self.max_tokens or ModelMetadata.of(folder).max_tokens
-        )
+        limit = self.max_tokens or ModelMetadata.of(folder).max_tokens
+        writer.metadata = writer.metadata.changed(temperature=self.temperature, max_tokens=limit)
         vote, best = SelfConsistency(samples=self.best_of), BestOfN(samples=self.best_of, scorer=folder)
         return writer, {f"{name}.majority": vote, name: best}
 

@@ -12,14 +12,13 @@ from tersely.core.trajectory import Tokens
 from tersely.tasks.puzzles.styles import Style
 from tersely.training.context import StageContext
 from tersely.training.gradients import sft_loss
-from tersely.training.stage import Logs, Stage, StageName, Trainer
+from tersely.training.stage import ImitatingStage, Logs, StageName, Trainer
 
 CHUNK = 2_000  # demonstrations made and encoded at a time
 CHECKED = 50  # whose length is tried before training
 
 
-class SftStage(Stage):
-    file: str | None = Field(None, description="traces to imitate, in place of the solver's")
+class SftStage(ImitatingStage):
     exploration: Style = Style()
     traces: int = Field(64_000, ge=1, le=10**7, description="the most demonstrations to make")
     joined: int = Field(1, ge=1, le=64, description="traces of different problems in each sequence")
@@ -32,15 +31,10 @@ class SftStage(Stage):
     def matched(self) -> list[str]:
         return self.match
 
-    @property
-    def without_solver(self) -> str | None:
-        return None if self.file else "give it a file, or run shorten"
-
     def check(self, context: StageContext, prompt_tokens: int) -> None:
         if not self.file:
-            made = context.demonstrate(
-                self.exploration, problems := context.problems[:CHECKED], random.Random(0)
-            )
+            problems = context.problems[:CHECKED]
+            made = context.demonstrate(self.exploration, problems, random.Random(0))
             context.require_enough(len(made), len(problems), quietly=True)
 
 
@@ -51,10 +45,8 @@ class SftTrainer(Trainer[SftStage]):
         self.examples = self._demonstrations(wanted)
         self._epoch, self._order = -1, self.examples
         if stage.match:
-            self.updates, tokens = (
-                0,
-                sum(context.loader.run.cost(name).supervised_tokens for name in stage.match),
-            )
+            self.updates = 0
+            tokens = sum(context.loader.run.cost(name).supervised_tokens for name in stage.match)
             while tokens > 0 or not self.updates:
                 tokens -= sum(len(example.ids) for example in self._batch(self.updates))
                 self.updates += 1
@@ -62,9 +54,8 @@ class SftTrainer(Trainer[SftStage]):
     def train_step(self, update: int) -> Iterator[Logs]:
         """Joined traces teach a scratch model to find its problem wherever that stands."""
         batch, size = self._batch(update), self.stage.joined
-        yield sft_loss(
-            self.context, [reduce(Tokens.then, batch[at : at + size]) for at in range(0, len(batch), size)]
-        )
+        joined = [reduce(Tokens.then, batch[at : at + size]) for at in range(0, len(batch), size)]
+        yield sft_loss(self.context, joined)
 
     def _demonstrations(self, wanted: int) -> list[Tokens]:
         context, rng, examples = self.context, random.Random(self.context.seed), list[Tokens]()
@@ -76,9 +67,8 @@ class SftTrainer(Trainer[SftStage]):
             problems = list(itertools.islice(itertools.cycle(shuffled), wanted))
             with progress(f"{context.name} traces", wanted) as advance:
                 for start in range(0, wanted, CHUNK):
-                    examples += context.demonstrate(
-                        self.stage.exploration, problems[start : start + CHUNK], rng
-                    )
+                    chunk = problems[start : start + CHUNK]
+                    examples += context.demonstrate(self.stage.exploration, chunk, rng)
                     advance(min(CHUNK, wanted - start))
         context.require_enough(len(examples), wanted)
         return examples

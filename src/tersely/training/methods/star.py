@@ -46,9 +46,8 @@ class StarTrainer(Trainer[StarStage]):
         groups = sample_groups(context, self.stage, context.rng(update), self.teacher)
         best = [episode for group in groups for episode in ranked(group)[:1] if episode.correct]
         if self.teacher:
-            examples = list(
-                filter(None, context.encode_texts([(e.problem, e.trajectory.response) for e in best]))
-            )
+            texts = [(episode.problem, episode.trajectory.response) for episode in best]
+            examples = list(filter(None, context.encode_texts(texts)))
         else:  # the sampled ids, which decoding and encoding again could change
             examples = [episode.tokens for episode in best]
         logs = describe(context.task, groups) | {"signal": len(examples) / len(groups)}

@@ -51,9 +51,7 @@ class TwoAttemptTrainer(Trainer[TwoAttemptStage]):
         """Each turn is a sequence of its own, with a reward of its own."""
         stage, groups = self.stage, sample_groups(self.context, self.stage, self.context.rng(update))
         firsts = [[episode.first for episode in group if episode.first] for group in groups]
-        seconds = [
-            [e._replace(trajectory=Trajectory(e.trajectory.turns[-1:])) for e in group] for group in groups
-        ]
+        seconds = [[e._replace(trajectory=Trajectory(e.trajectory.turns[-1:])) for e in g] for g in groups]
         rewards = [
             [Reward.flat(shaped(_outcome(e.first), _outcome(e), stage.bonus), e.verdict) for e in group]
             for group in groups

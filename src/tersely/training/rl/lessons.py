@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic import Field
 
@@ -22,10 +23,8 @@ class LessonConfig(Config):
         if not (self.coached or self.drills):
             return []
         form, episodes = context.model.metadata.form, [e for group in groups for e in group[: self.coached]]
-        coached = [
-            (context.chat(e.problem), context.solver.coach(e.problem, e.verdict.trace, form, rng, self.prune))
-            for e in episodes
-        ]
+        coach = partial(context.solver.coach, form=form, rng=rng, prune=self.prune)
+        coached = [(context.chat(e.problem), coach(e.problem, e.verdict.trace)) for e in episodes]
         drill = Style(style="drill", tries=self.drill_tries, prune=self.prune)
         drills = context.demonstrate(drill, rng.choices(context.problems, k=self.drills), rng)
         rng.shuffle(lessons := [*filter(None, context.encode(coached)), *drills])

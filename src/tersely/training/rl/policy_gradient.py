@@ -45,11 +45,10 @@ class LossConfig(Config):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not ALGORITHMS[self.algorithm].clip and (
-            (self.epochs or 1) > 1 or self.clip_low or self.clip_high
-        ):
+        wants_clip = (self.epochs or 1) > 1 or self.clip_low or self.clip_high
+        if wants_clip and not ALGORITHMS[self.algorithm].clip:
             raise ValueError(
-                f"{self.algorithm} takes one unclipped step on each sample; choose a clipped algorithm"
+                f"{self.algorithm} takes one unclipped step a sample; choose a clipped algorithm"
             )
         if self.entropy_target and not self.entropy:
             raise ValueError("entropy_target needs an entropy weight above 0")
@@ -87,35 +86,28 @@ class PolicyGradient:
         # An episode that could not be scored is left out of the loss's denominator too.
         scored = [(episode, advantage) for episode, advantage, own in everything if math.isfinite(own.score)]
         weights = algorithm.average([episode.length for episode, _ in scored], self.limit) if scored else []
-        kept = [
-            (e, advantage, weight)
-            for (e, advantage), weight in zip(scored, weights, strict=True)
-            if advantage
-        ]
+        kept = [(e, own, weight) for (e, own), weight in zip(scored, weights, strict=True) if own]
         if kept and held:
             weights = algorithm.average([episode.length for episode in held], self.limit)
             kept += [(e, Reward.flat(0, e.verdict), hold * w) for e, w in zip(held, weights, strict=True)]
         sequences = [episode.tokens for episode, *_ in kept]
         columns: Columns = {
-            "weight": [
-                w * np.frombuffer(s.loss_mask, np.uint8) for s, (*_, w) in zip(sequences, kept, strict=True)
-            ],
+            "weight": [weight * np.frombuffer(e.tokens.loss_mask, np.uint8) for e, _, weight in kept],
             "advantage": [self._spread(episode, advantage) for episode, advantage, _ in kept],
             "sampler_logp": [np.array(sequence.logprobs) for sequence in sequences],
         }
         if kept and self.reference:
-            columns["reference_logp"] = [
-                each.numpy() for each in self.reference.logprobs(sequences, self.sampling)
-            ]
+            columns["reference_logp"] = list(
+                map(Tensor.numpy, self.reference.logprobs(sequences, self.sampling))
+            )
         if kept and algorithm.kl == "return":
             columns |= self._returns(sequences, [advantage.score for _, advantage, _ in kept], columns)
         return AdvantageBatch(sequences, columns, {})
 
     def _spread(self, episode: Episode, advantage: Reward) -> np.ndarray:
         lines = self.context.model.renderer.token_lines(episode.tokens)
-        return np.array(
-            spread_over_tokens(advantage, episode.verdict.trace, episode.trajectory.response, lines)
-        )
+        trace, text = episode.verdict.trace, episode.trajectory.response
+        return np.array(spread_over_tokens(advantage, trace, text, lines))
 
     def _returns(self, sequences: list[Tokens], scores: list[float], columns: Columns) -> Columns:
         """Each token pays for the KL that follows it. A critic, if there is one, gives it a baseline."""
@@ -141,18 +133,16 @@ class PolicyGradient:
 
         def loss(indices: list[int], output: Output) -> tuple[Tensor, Logs]:
             logp = output.logprobs
-            given = {
-                k: logp.new_tensor(np.concatenate([v[i] for i in indices])) for k, v in batch.columns.items()
-            }
+            flat = {name: np.concatenate([rows[i] for i in indices]) for name, rows in batch.columns.items()}
+            given = {name: logp.new_tensor(values) for name, values in flat.items()}
             if first:
                 own = logp.detach().split([len(sequences[index].ids) for index in indices])
                 batch.old_logp.update(zip(indices, own, strict=True))
             old_logp = torch.cat([batch.old_logp[index] for index in indices])
             losses, clipped = policy_loss(logp, old_logp, given["advantage"], self.clip)
             losses = losses * importance_weights(old_logp, given["sampler_logp"], config.importance_cap)
-            sums = {"sampler_gap": (old_logp - given["sampler_logp"]).abs()} | (
-                {"clipped": clipped} if self.clip else {}
-            )
+            sums = {"sampler_gap": (old_logp - given["sampler_logp"]).abs()}
+            sums |= {"clipped": clipped} if self.clip else {}
             if "reference_logp" in given:
                 sums["kl"] = logp - given["reference_logp"]
                 if self.algorithm.kl != "return":

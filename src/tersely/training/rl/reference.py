@@ -37,8 +37,6 @@ class Reference:
         return logprobs
 
     def _weights(self) -> list[Tensor]:
-        trained = [
-            weight.detach() for weight in self.context.model.network.parameters() if weight.requires_grad
-        ]
+        trained = [each.detach() for each in self.context.model.network.parameters() if each.requires_grad]
         shards = [weight.to_local() if isinstance(weight, DTensor) else weight for weight in trained]
         return [shard for shard in shards if shard.numel()]

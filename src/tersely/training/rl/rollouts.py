@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -36,15 +36,10 @@ def sample_groups(
     config: EnvConfig | None = None,
 ) -> list[Group]:
     """`stage.batch` problems, played by the model as it stands, or by a teacher."""
-    seeded = [
-        (p, rng.getrandbits(63))
-        for p in rng.choices(context.problems, k=stage.batch)
-        for _ in range(stage.samples)
-    ]
-    episodes = sample_episodes(
-        context, seeded, training_decoding(context, stage), config or stage.played, teacher
-    )
-    context.shown = [(episode, None) for episode in episodes[: stage.samples]]
+    problems, decoding = rng.choices(context.problems, k=stage.batch), training_decoding(context, stage)
+    seeded = [(problem, rng.getrandbits(63)) for problem in problems for _ in range(stage.samples)]
+    episodes = sample_episodes(context, seeded, decoding, config or stage.played, teacher)
+    context.shown = [(episode, math.nan) for episode in episodes[: stage.samples]]
     return [episodes[start : start + stage.samples] for start in range(0, len(episodes), stage.samples)]
 
 
@@ -54,11 +49,17 @@ def sample_episodes(
     decoding: Decoding,
     config: EnvConfig,
     teacher: LocalSampler | None = None,
+    advance: Callable[[], None] = lambda: None,
 ) -> list[Episode]:
     """Each is played and graded by one process only, since a grader's time limit could fall differently."""
     task, sampler = context.task, teacher or context.sampler
     if not teacher:
         sampler.sync_weights()
+
+    async def generate(request: Request) -> Trajectory:
+        trajectory = await sampler.generate(request)
+        advance()
+        return trajectory
 
     async def work(own: Sequence[tuple[Problem, int]]) -> list[Episode]:
         requests, envs, metadata = list[Request](), list[Env](), sampler.metadata
@@ -69,7 +70,7 @@ def sample_episodes(
             )
             envs.append(ENVS[config.env](task, blind, request.chat, config.max_turns, not metadata.scratch))
         async with using(sampler, {}):
-            trajectories = await play(envs, requests, lambda turn: together(map(sampler.generate, turn)))
+            trajectories = await play(envs, requests, lambda turn: together(map(generate, turn)))
         return [_graded(task, *each) for each in zip((p for p, _ in own), envs, trajectories, strict=True)]
 
     return context.distributed.map(lambda own: wait_for(work(own)), seeded)
@@ -112,23 +113,15 @@ def score_groups(
 
 def describe(task: Task, groups: Sequence[Group]) -> Logs:
     episodes = [episode for group in groups for episode in group]
-    tokens, traces = (
-        sum(episode.length for episode in episodes),
-        [episode.verdict.trace for episode in episodes],
-    )
+    tokens, traces = sum(each.length for each in episodes), [each.verdict.trace for each in episodes]
     logs = {
-        "accuracy": fmean(
-            [episode.correct for episode in episodes if episode.verdict.status != "error"] or [0]
-        ),
+        "accuracy": fmean([each.correct for each in episodes if each.verdict.status != "error"] or [0]),
         "tokens": tokens / len(episodes),
         "entropy": -sum(sum(episode.tokens.logprobs) for episode in episodes) / tokens,
         "sampled_tokens": tokens,
     }
     if gains := [episode.correct - episode.first.correct for episode in episodes if episode.first]:
-        logs |= {
-            "wrong_to_right": gains.count(1) / len(gains),
-            "right_to_wrong": gains.count(-1) / len(gains),
-        }
+        logs["wrong_to_right"], logs["right_to_wrong"] = (gains.count(each) / len(gains) for each in (1, -1))
     elif task.unit == "steps":
         logs |= {"steps": fmean(t.length for t in traces), "backtracks": fmean(t.backtracks for t in traces)}
     return logs

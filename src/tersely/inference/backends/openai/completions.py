@@ -67,9 +67,8 @@ class Transcript:
         thought, content = message.reasoning or message.reasoning_content or "", message.content or ""
         if self.echoes and (prefill := self.request.prefill) and not self.pieces:
             thought = _after(thought, prefill.removeprefix("<think>").partition("</think>")[0])
-            content = _after(
-                content, prefill if content.lstrip().startswith(prefill.strip()) else final_text(prefill)
-            )
+            whole = content.lstrip().startswith(prefill.strip())
+            content = _after(content, prefill if whole else final_text(prefill))
         if content.lstrip().startswith("<think>"):  # some servers send it in both places
             thought = ""
         if thought and not (self.apart or self.request.prefill):
@@ -87,16 +86,10 @@ class Transcript:
         request, text = self.request, "".join(self.pieces)
         written, read = self.usage.completion_tokens, self.usage.prompt_tokens
         guess = len(self.pieces) if streamed else estimate_tokens(text)
-        usage = Usage(
-            read or estimate_prompt(request),
-            written or max(1, min(guess, request.max_tokens or guess)),
-            self.usage.reasoning_tokens,
-            estimated=not (written and read),
-        )
-        turns, logprob = (
-            (*request.chat, Turn.parse(request.prefill + text)),
-            fmean(self.logprobs) if self.logprobs else None,
-        )
+        counts = read or estimate_prompt(request), written or max(1, min(guess, request.max_tokens or guess))
+        usage = Usage(*counts, self.usage.reasoning_tokens, estimated=not (written and read))
+        turns = (*request.chat, Turn.parse(request.prefill + text))
+        logprob = fmean(self.logprobs) if self.logprobs else None
         return Trajectory(turns, "interrupted" if cut else ending, usage, logprob, self.model)
 
 

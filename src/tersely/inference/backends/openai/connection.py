@@ -15,15 +15,8 @@ RETRIES = 4  # of a call that meets 408, 409, 429, 5xx or a dropped connection, 
 SILENCE = 1800.0  # seconds that a reply may take
 OPENAI = "https://api.openai.com/v1"
 # The client adds headers from the OPENAI_* variables. Any other server is sent only these.
-PLAIN_HEADERS = {
-    "host",
-    "accept",
-    "accept-encoding",
-    "connection",
-    "content-type",
-    "content-length",
-    "user-agent",
-}
+PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "user-agent"}
+PLAIN_HEADERS |= {"content-type", "content-length"}
 
 
 class Refusal(CallError):

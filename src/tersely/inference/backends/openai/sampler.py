@@ -20,6 +20,7 @@ from tersely.models.metadata import ModelMetadata
 LIMITS = ("max_tokens", "max_completion_tokens")
 DISPENSABLE = ("temperature", "seed", "stream_options")
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+OBJECTION = re.compile("support|unknown|unrecogni|unexpected|not permitted|not allowed|should be", re.I)
 PROBE = "Zebra"
 OWN_FIELDS = {"model", "messages", "stream", "n", *LIMITS, "temperature"}  # set by tersely and its options
 SWITCHES = ("reasoning_effort", "chat_template_kwargs")  # for thinking on or off; servers know one or both
@@ -32,11 +33,8 @@ class OpenAISampler:
         """Of `metadata`'s settings, it sends only those that are set."""
         for field in metadata.request_fields.keys() & OWN_FIELDS:
             raise InputError(f"{field} cannot be a request field; drop it, or use the option for it")
-        self.connection, self.concurrency, self.slots = (
-            connection,
-            8 * concurrency,
-            asyncio.Semaphore(concurrency),
-        )
+        self.connection, self.slots = connection, asyncio.Semaphore(concurrency)
+        self.concurrency = 8 * concurrency
         listed = wait_for(self._models(required=name is None))
         if name is None and len(listed) != 1:
             choice = quote(", ".join(listed), 400) if listed else "none"
@@ -50,11 +48,8 @@ class OpenAISampler:
         self.weights = [listing.get("root"), meta.get("n_params"), meta.get("size")]
         self.omitted = {"max_completion_tokens", "logprobs"}  # fields that are not sent
         self.echoes, self.overran = False, False
-        self.lacking: dict[Capability, str | None] = {
-            "language": None,
-            "checking": None,
-            "masking": "a server cannot mask tokens",
-        }
+        self.lacking: dict[Capability, str | None] = {"language": None, "checking": None}
+        self.lacking["masking"] = "a server cannot mask tokens"
 
     async def _models(self, required: bool) -> dict[str, Any]:
         """What the server says of each model, by its name."""
@@ -113,9 +108,7 @@ class OpenAISampler:
             )
         if reply.written > (request.max_tokens or reply.written) and not self.overran:
             self.overran = True
-            note(
-                f"note: the server wrote {reply.written:,} tokens where the limit was {request.max_tokens:,}"
-            )
+            note(f"note: the server wrote {reply.written:,} tokens, past the limit of {request.max_tokens:,}")
             if "max_tokens" not in self.omitted:
                 self.omitted.discard("max_completion_tokens")
         return reply
@@ -154,13 +147,8 @@ class OpenAISampler:
     async def _send(self, request: Request, body: dict[str, Any]) -> Trajectory:
         transcript, stop_callback = Transcript(request, self.echoes), request.stop_callback
         post: Any = self.connection.client.post
-        answer = await post(
-            "/chat/completions",
-            body=body,
-            cast_to=object,
-            stream=bool(stop_callback),
-            stream_cls=openai.AsyncStream[object],
-        )
+        streaming = {"stream": bool(stop_callback), "stream_cls": openai.AsyncStream[object]}
+        answer = await post("/chat/completions", body=body, cast_to=object, **streaming)
         if not stop_callback:
             transcript.add(answer)
             return transcript.reply(streamed=False)
@@ -172,9 +160,7 @@ class OpenAISampler:
 
     def _adapt(self, complaint: str, body: dict[str, Any]) -> bool:
         """Leave out a field that the server objects to. Returns whether to try again."""
-        if not re.search(
-            r"support|unknown|unrecogni|unexpected|not permitted|not allowed|should be", complaint, re.I
-        ):
+        if not OBJECTION.search(complaint):
             return False
         if "max_tokens" in body and "max_completion_tokens" in complaint:
             self.omitted = (self.omitted | {"max_tokens"}) - {"max_completion_tokens"}

@@ -1,7 +1,7 @@
 """The options that several commands share, and how options become a Python function's arguments."""
 
-import inspect
 from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,12 +25,8 @@ Model = Annotated[str, Argument(help="A run folder, a model folder, a Hub name o
 Strategy = Annotated[str | None, Option(help=STRATEGY_HELP)]
 Budget = Annotated[int | None, Option(help="The most tokens that a strategy may write for a problem.")]
 Task = Annotated[str | None, Option(help=TASK_HELP)]
-Data = Annotated[
-    Path | None, Option(help="Problems: a file, a folder, a glob, - for stdin, or hf:OWNER/NAME.")
-]
-Fields = Annotated[
-    list[str] | None, Option(metavar="FIELD=COLUMN", help="Name a column, as in problem=query.")
-]
+Data = Annotated[Path | None, Option(help="Problems: a file, folder, glob, - for stdin, or hf:OWNER/NAME.")]
+Fields = Annotated[list[str] | None, Option(metavar="FIELD=COLUMN", help="A column, as in problem=query.")]
 Seed = Annotated[int, Option(help="Fixes the random choices.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
@@ -54,18 +50,16 @@ MODEL_OPTIONS = PROMPT_OPTIONS | {
 
 
 def taking(shared: Mapping[str, tuple[Any, Any, Any]]) -> Callable[[Callable], Callable]:
-    """Give a command these options, which it takes as `**options`. One of its own comes before a shared one."""
+    """Give a command these options, which it takes as `**options`. One of its own comes first."""
 
     def extend(command: Any) -> Callable:
-        *own, _ = inspect.signature(command).parameters.values()
+        *own, _ = signature(command).parameters.values()
         added = [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
-            )
+            Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
             for name, (kind, default, option) in shared.items()
             if name not in command.__annotations__
         ]
-        command.__signature__ = inspect.Signature([*own, *added])
+        command.__signature__ = Signature([*own, *added])
         command.__annotations__ = {each.name: each.annotation for each in [*own, *added]}
         return command
 
@@ -77,11 +71,8 @@ def arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     from tersely.core.config import assignments  # slow to import
 
     values = {**given, **given.get("options", {})}
-    for name, key in (
-        ("template_field", "template_fields"),
-        ("request_field", "request_fields"),
-        ("set", "set"),
-    ):
+    tables = {"template_field": "template_fields", "request_field": "request_fields", "set": "set"}
+    for name, key in tables.items():
         values |= {key: assignments(values.pop(name) or [])} if name in values else {}
     if "field" in values:
         pairs = values.pop("field") or []
