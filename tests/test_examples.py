@@ -1,5 +1,6 @@
 """Every command and Python example in the README and the docs, run page by page on tiny stand-ins."""
 
+import json
 import re
 import shlex
 import shutil
@@ -25,7 +26,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 URL = re.compile(r"https?://[\w.:]+/v1")
-HUB_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M", "MODEL"]
+HUB_MODELS = [
+    "MODEL",
+    *(f"HuggingFaceTB/SmolLM2-{kind}" for kind in ("135M", "135M-Instruct", "360M-Instruct")),
+]
 SMALL = {"updates": 1, "batch": 2, "traces": 4, "drills": 2, "lesson_steps": 1, "checks": 0, "match": []}
 COMMAND = get_command(app)
 
@@ -79,6 +83,8 @@ def given(rambler, tmp_path_factory):
     }.items():
         write_rows(folder / name, rows)
     (folder / "gsm8k.json").write_text('[{"problem": "1 + 1?", "steps": ["It is 3."], "label": 0}]')
+    parted = [{"Body": "Add.", "Question": row["problem"], "Answer": row["answer"]} for row in problems]
+    (folder / "SVAMP.json").write_text(json.dumps(parted))
     for name in ("examples", "benchmarks"):
         (folder / name).symlink_to(ROOT / name)
     with pytest.MonkeyPatch.context() as patch:
@@ -95,7 +101,7 @@ class Reader:
         self.mock, self.stack, self.served = mock, stack, None
 
     def sh(self, block):
-        for line in filter(None, map(str.strip, re.split(r"\n|&&", block))):
+        for line in filter(None, map(str.strip, re.split(r"\n|&&", block.replace("\\\n", "")))):
             program, *args = shlex.split(line, comments=True)
             if program in ("torchrun", "accelerate"):  # the launchers have tests of their own
                 program, *args = args[args.index("-m") + 1 :]
