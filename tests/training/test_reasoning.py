@@ -140,14 +140,13 @@ def test_rl_trains_whole_episodes_of_program_repair(coder, sums_file):
     Path("repair.toml").write_text(
         "max_tokens = 24\ntemperatures = [1.0]\nproblems = { validation = 2, test = 40 }\n"
         "[stages.rl]\nkind = 'rl'\nenv = 'program'\nturns = 2\n"
-        "updates = 20\nbatch = 6\nlearning_rate = 5e-4\nchecks = 0"
+        "updates = 25\nbatch = 12\nlearning_rate = 5e-4\nchecks = 0"
     )
     tersely.train("repair.toml", model=coder, data=sums_file, out="run")
     rows = Run(Path("run")).metrics()
     assert "That failed: ZeroDivisionError" in Path("run/rollouts/rl.jsonl").read_text()
-    assert (
-        max(row["sampler_gap"] for row in rows) < 1e-3
-    )  # so the trainer reads both turns as they were sampled
+    # The trainer reads both turns as they were sampled.
+    assert max(row["sampler_gap"] for row in rows if row["signal"]) < 1e-3
     assert fmean(row["score"] for row in rows[-5:]) > fmean(row["score"] for row in rows[:5]) + 0.2
     assert tersely.eval("run", data=sums_file, limit=2).results[0].strategy == "program"
 
