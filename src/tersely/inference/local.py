@@ -161,7 +161,7 @@ class LocalSampler:
                 for call in map(self.calls.pop, ended):
                     if not call.ended.done():
                         call.ended.set_result(None)
-        except Exception as error:  # such as running out of memory; later requests get a new engine
+        except BaseException as error:  # such as no memory, or Ctrl-C; later requests get a new engine
             for call in self.calls.values():
                 if not call.ended.done():
                     call.ended.set_exception(error)

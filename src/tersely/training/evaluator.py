@@ -81,9 +81,7 @@ class Evaluator:
         order = list(dict.fromkeys([*baselines, *rows]))
         pairs = list(dict.fromkeys(pairs + [(final, name) for name in order[:-1]]))
         comparisons = [compare(name, rows[name][0], other, rows[other][0]) for name, other in pairs]
-        summary = Summary(
-            task=loader.task.spec, unit=loader.task.unit, results=[rows[name][1] for name in order]
-        )
+        summary = Summary(task=loader.task.spec, unit=loader.task.unit, results=[rows[n][1] for n in order])
         summary.comparisons, summary.final_model = list(filter(None, comparisons)), final
         return summary
 
