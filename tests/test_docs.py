@@ -1,3 +1,4 @@
+import ast
 import json
 import re
 import runpy
@@ -57,3 +58,10 @@ def test_every_setting_is_documented(page, configs):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_script_imports_only_what_the_package_has():
+    for script in [*ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("examples/*.py")]:
+        for node in ast.walk(ast.parse(script.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tersely"):
+                exec(compile(ast.Module([node], []), script, "exec"), {})

@@ -3,11 +3,11 @@ from typing import Any
 
 from datasets import Dataset
 from job import finish, job
-from tersely.tasks.verdicts import judge
 from transformers import AutoTokenizer
 from trl import RLOOConfig, RLOOTrainer
 from trl_common import SETTINGS, Clock
 
+from tersely.core.trajectory import Trajectory
 from tersely.tasks import load_task
 
 task, tokenizer = load_task(job.task), AutoTokenizer.from_pretrained(job.model)
@@ -17,7 +17,7 @@ chat = bool(tokenizer.chat_template)
 def reward(completions: list, completion_ids: list, problem: list[str], **_: Any) -> list[float]:
     assert all(len(ids) == job.tokens for ids in completion_ids)
     texts = [each[0]["content"] if chat else each for each in completions]
-    verdicts = map(judge, [task] * len(texts), map(task.read_problem, problem), texts)
+    verdicts = map(task.judge, map(task.read_problem, problem), map(Trajectory.of, texts))
     return [(verdict.status == "correct") + random.random() for verdict in verdicts]
 
 
