@@ -1,5 +1,6 @@
 """The processes that train one model together, as `torchrun` or `accelerate launch` starts them."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,9 @@ class Distributed:
         own = cls(distributed.get_rank(), distributed.get_world_size())
         console.quiet = not own.is_main
         yield own
+        # Gloo's threads need the interpreter to let go of their last tensors, and abort if it is exiting.
+        gc.collect()
+        distributed.barrier()
         distributed.destroy_process_group()
 
     @property
