@@ -9,11 +9,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from tersely.core.concurrency import together, wait_for
 from tersely.core.decoding import NO_LIMIT, PLAIN
 from tersely.core.trajectory import Tokens, Turn
+from tersely.inference.backends.cpu import runner
 from tersely.inference.engine import ModelEngine
 from tersely.inference.sampler import Request
 from tersely.inference.sequence import SequenceState
 from tersely.models.architectures import ARCHITECTURES
-from tersely.models.cpu import kernel
+from tersely.models.cpu import kernel, matrices
 from tersely.models.cpu import model as cpu_model
 
 SMALL = {"vocab_size": 24, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -42,15 +43,15 @@ def sequence(prompt, seed, limit, drafter=None):
     return SequenceState(prompt, seed, limit, PLAIN, drafter=drafter)
 
 
-def sample(network, sequences, sampling, stop_ids, batch=2**31, capacity=NO_LIMIT):
-    """Returns the engine, once it has written them all."""
-    engine, ended = ModelEngine(network, batch, capacity), 0
+def sample(network, sequences, sampling, stop_ids, batch=2**31, capacity=NO_LIMIT, int8=False):
+    """Returns the steps that it took to write them all."""
+    engine, ended, steps = ModelEngine(network, batch, capacity, int8), 0, 0
     for each in sequences:
         each.sampling, each.stop_ids = sampling, stop_ids
         engine.add(each)
     while ended < len(sequences):
-        ended += len(engine.step())
-    return engine
+        ended, steps = ended + len(engine.step()), steps + 1
+    return steps
 
 
 def ask(prompt, seed=0, **settings):
@@ -95,8 +96,10 @@ def path(monkeypatch):
     def choose(name):
         if name == "torch":
             monkeypatch.setattr(cpu_model, "GATES", {})
-        if name == "threads":
+        if name == "threads":  # as for a large model
             monkeypatch.setattr(kernel, "SHARED_FROM", 0)
+            monkeypatch.setattr(matrices, "SMALL", 0)
+            monkeypatch.setattr(runner, "NARROW", 0)
 
     return choose
 

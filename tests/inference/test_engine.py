@@ -9,7 +9,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 from twins import example, generate, sample, sequence
 
 from tersely.core.decoding import PLAIN, Sampling
-from tersely.inference.backends import cpu
+from tersely.inference.backends.cpu import runner as cpu
 from tersely.inference.local import LocalSampler
 from tersely.inference.sampler import Request
 from tersely.models import kv_batch, logits
@@ -38,7 +38,6 @@ def write(network, prompts, temperature, limit, seeds=None, drafters=None, **cut
 def test_sampled_logprobs_match_a_plain_forward_pass(twins, temperature, monkeypatch):
     monkeypatch.setattr(kv_batch, "PREFILL_TOKENS", 12)
     monkeypatch.setattr(cpu, "PREFILL_TOKENS", 12)
-    monkeypatch.setattr(cpu, "HEADROOM", 16)
     responses = write(twins.network, prompts(5) * 3, temperature, 70)
     for each in responses:
         plain = twins.logprobs(each.prompt, each.ids, temperature or 1)
@@ -56,14 +55,15 @@ def test_a_sample_does_not_depend_on_its_batch(twins):
 
 def test_rows_that_start_as_others_finish_sample_the_same(twins):
     responses = [sequence(prompt, seed, 2 + 3 * (seed % 7)) for seed, prompt in enumerate(prompts(14))]
-    engine = sample(twins.network, responses, PLAIN, (), batch=5)
+    steps = sample(twins.network, responses, PLAIN, (), batch=5)
     for each, alone in zip(responses, write(twins.network, prompts(14), 1.0, 20), strict=True):
         assert each.ids[: len(alone.ids)] == alone.ids[: len(each.ids)]
         assert each.logprobs[: len(alone.ids)] == pytest.approx(alone.logprobs[: len(each.ids)], abs=2e-4)
-    assert engine.steps < 3 * 20 - 5  # which batches that wait for their longest would need
+    assert steps < 3 * 20 - 5  # which batches that wait for their longest would need
 
 
-def test_drafts_right_or_wrong_change_no_sample(twins):
+def test_drafts_right_or_wrong_change_no_sample(twins, monkeypatch):
+    monkeypatch.setattr(cpu, "NARROW", 0)
     expected, rng = write(twins.network, prompts(8), 1.2, 40), random.Random(0)
 
     def drafter(truth):
@@ -80,8 +80,9 @@ def test_drafts_right_or_wrong_change_no_sample(twins):
 
 
 def test_drafted_tokens_are_drawn_from_the_models_distribution(llama, monkeypatch):
-    monkeypatch.setattr(cpu.CpuRunner, "drafts_up_to", 6000)
-    responses = write(llama.network, [(3, 4)] * 6000, 0.8, 3, drafters=[lambda ids: [7]] * 6000)
+    monkeypatch.setattr(cpu, "NARROW", 0)
+    responses = [sequence((3, 4), seed, 3, lambda ids: [7]) for seed in range(6000)]
+    sample(llama.network, responses, Sampling(0.8), {STOP}, batch=2)
     first = llama.logprobs((3, 4), [0], 0.8)[0].exp()
     second = sum(first[t] * llama.logprobs((3, 4), [t, 0], 0.8)[1].exp() for t in range(24) if t != STOP)
     for position, expected in enumerate([first, second]):
@@ -92,6 +93,7 @@ def test_drafted_tokens_are_drawn_from_the_models_distribution(llama, monkeypatc
 def test_the_rules_drafts_save_passes_and_change_nothing(tiny_run, monkeypatch):
     model, calls = LocalModel.load(tiny_run / "models/aot-o3"), []
     task = load_task(model.metadata.task)
+    monkeypatch.setattr(cpu, "NARROW", 0)
     feed = cpu.CpuRunner.decode
     monkeypatch.setattr(cpu.CpuRunner, "decode", lambda *args: calls.append(1) or feed(*args))
     requests = [Request.of(model.metadata, task, problem, 0) for problem in draw_problems(task, "test", 8)]

@@ -8,7 +8,7 @@ from twins import ask, generate
 
 from tersely.core.concurrency import together, wait_for
 from tersely.core.trajectory import Turn
-from tersely.inference.backends.cpu import CpuRunner
+from tersely.inference.backends.cpu.runner import CpuRunner
 from tersely.inference.cache import CallCache
 from tersely.inference.local import LocalSampler
 from tersely.models.local import LocalModel
@@ -51,7 +51,7 @@ def test_calls_that_come_and_go_match_those_made_alone(model, backend):
 def test_a_shared_beginning_is_read_once(model, monkeypatch):
     read, plain = [], CpuRunner._forward
     monkeypatch.setattr(
-        CpuRunner, "_forward", lambda s, c, ids, at: read.extend(map(len, ids)) or plain(s, c, ids, at)
+        CpuRunner, "_forward", lambda s, pieces: read.extend(len(p[1]) for p in pieces) or plain(s, pieces)
     )
     replies = generate(LocalSampler(model), [ask(f"{SUM} " * 30 + str(n), max_tokens=1) for n in range(10)])
     assert 0 < sum(read) < 2 * replies[0].usage.prompt_tokens

@@ -7,25 +7,29 @@ from transformers.activations import ACT2FN
 from twins import ask, generate
 
 from tersely.inference.local import LocalSampler
+from tersely.models.cpu import matrices, softmax
 from tersely.models.cpu import model as cpu_model
-from tersely.models.cpu import rows
-from tersely.models.cpu.layers import Activation, Matrix
+from tersely.models.cpu.context import PassContext
+from tersely.models.cpu.layers import Activation
+from tersely.models.cpu.matrices import Fp32Matrix, Inputs
 from tersely.models.local import LocalModel
 from tersely.models.logits import sample_tokens
 from tersely.models.logprobs import compute_logprobs
 
 
 @pytest.mark.parametrize("way", ["kernels", "threads"])
+@pytest.mark.parametrize("avx2", [False, True])
 @pytest.mark.parametrize(
     ("outputs", "inputs"), [(16, 8), (17, 40), (5, 16), (20, 12), (301, 264), (35, 4104)]
 )
-def test_products_fill_their_own_columns_and_no_others(outputs, inputs, way, path):
+def test_products_fill_their_own_columns_and_no_others(outputs, inputs, way, avx2, path, monkeypatch):
+    monkeypatch.setattr(matrices, "AVX2", avx2)
     path(way)
     torch.manual_seed(0)
     layer = torch.nn.Linear(inputs, outputs)
     for count in [*range(1, 40), 159, 160, 163]:
         x, y = torch.randn(count, inputs), torch.full((count + 1, outputs + 9), 7.0)
-        Matrix(layer.weight, layer.bias).write(x.numpy(), y[:count].numpy(), 4)
+        Fp32Matrix(layer.weight, layer.bias).write(Inputs(x.numpy(), PassContext()), y[:count].numpy(), 4)
         torch.testing.assert_close(y[:count, 4:-5], layer(x), atol=2e-5, rtol=0)
         y[:count, 4:-5] = 7
         assert (y == 7).all()
@@ -37,7 +41,7 @@ def test_activations_and_their_slopes_are_as_exact_as_float32(name):
     exact = x.double().requires_grad_()
     (value := ACT2FN[name](exact)).sum().backward()
     part = Activation(cpu_model._gate_terms(name), gated=False)
-    np.testing.assert_allclose(part.forward(x.numpy(), None), value.detach(), atol=5e-7, rtol=5e-7)
+    np.testing.assert_allclose(part.forward(x.numpy(), PassContext()), value.detach(), atol=5e-7, rtol=5e-7)
     np.testing.assert_allclose(part.backward(x.numpy(), np.ones_like(x), None), exact.grad, atol=3e-6)
 
 
@@ -48,7 +52,7 @@ def test_both_ways_of_choosing_pick_the_same_tokens(temperature):
     draws = [*(1 - torch.rand(198)).tolist(), 1e-16, 1.0]
     expected, expected_logps = sample_tokens(logits, temperature, draws)
     tokens, logps = np.empty(200, np.int64), np.empty(200)
-    rows.choose(0, logits.numpy().copy(), temperature, np.array(draws), tokens, logps)
+    softmax.choose(0, logits.numpy().copy(), 2048, temperature, 1.0, 0, np.array(draws), tokens, logps)
     assert tokens[:-1].tolist() == expected[:-1] and np.isfinite(logps).all()
     np.testing.assert_allclose(logps[:-1], expected_logps[:-1], atol=1e-4)
 

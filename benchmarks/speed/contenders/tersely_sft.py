@@ -2,11 +2,12 @@ from job import finish, job, timed
 
 from tersely.core.trajectory import Tokens
 from tersely.inference.local import LocalSampler
+from tersely.models.cpu.model import NARROW
 from tersely.models.local import LocalModel
 from tersely.tasks import load_task
 from tersely.training.allocator import allocator_settings
 from tersely.training.context import StageContext
-from tersely.training.gradients import NARROW, sft_loss
+from tersely.training.gradients import sft_loss
 from tersely.training.optimizer import Optimizer, OptimizerConfig
 
 model = LocalModel.load(job.model, lora=0)

@@ -9,6 +9,7 @@ from tersely.core.config import Config
 MAX_TOKENS = 131_072  # the highest limit that can be set
 NO_LIMIT = 10**9  # stands for none, in sums and comparisons
 
+DType = Literal["auto", "float32", "bfloat16", "int8"]
 Thinking = Literal["on", "off", "low", "medium", "high"]
 
 

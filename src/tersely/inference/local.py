@@ -18,11 +18,11 @@ from tersely.core.decoding import NO_LIMIT
 from tersely.core.errors import InputError, Overflow
 from tersely.core.text import runs_away
 from tersely.core.trajectory import Chat, FinishReason, Tokens, Trajectory, Turn, Usage
-from tersely.inference.backends.vllm import BACKEND, VllmEngine, uses_vllm
+from tersely.inference.backends.vllm import VllmEngine, uses_vllm
 from tersely.inference.engine import GPU_BATCH, ModelEngine, batch_limits
 from tersely.inference.sampler import Capability, Request
 from tersely.inference.sequence import SequenceState
-from tersely.models.loading import unsharded
+from tersely.models.loading import BACKEND, unsharded
 from tersely.models.local import LocalModel
 from tersely.models.metadata import ModelMetadata
 
@@ -52,13 +52,15 @@ class LocalSampler:
         backend = os.environ.get(BACKEND, backend) if backend == "local" else backend
         if backend not in get_args(Backend):
             raise InputError(f"{BACKEND}: {unknown('sampler', backend, get_args(Backend))}")
+        if model.placement.int8 and backend != "local":
+            raise InputError(f"the {backend} sampler cannot run in int8; set the dtype to float32")
         self.vllm = VllmEngine(model, training) if uses_vllm(model, backend) else None
         if not self.vllm:
-            shares = network.dtype == model.placement.dtype and not apart
+            shares = model.placement.int8 or (network.dtype == model.placement.dtype and not apart)
             network = (network if shares else _inference_copy(model)).to(model.placement.device)
             network.without_kernels = backend == "transformers"
         self.network, self.threads = network, torch.get_num_threads()
-        self.concurrency = 2 * (GPU_BATCH if self.vllm else batch_limits(network)[0])
+        self.concurrency = 2 * (GPU_BATCH if self.vllm else batch_limits(network, model.placement.int8)[0])
         self._encode_prompt = lru_cache(self.concurrency)(model.encode_prompt)
         self.calls: dict[SequenceState, _Call] = {}
         self.arrived: list[SequenceState] = []
@@ -68,6 +70,10 @@ class LocalSampler:
     @property
     def metadata(self) -> ModelMetadata:
         return self.model.metadata
+
+    @property
+    def dtype(self) -> str:
+        return self.model.placement.name
 
     @torch.no_grad()
     def sync_weights(self) -> None:
@@ -133,6 +139,7 @@ class LocalSampler:
             self._in_tokens(request.drafter) if request.drafter and not steered else None,
             list(map(renderer.encode, request.choices)),
             None if request.max_tokens else lambda ids: runs_away(renderer.decode(ids)),
+            watched=bool(request.stop_callback),
         )
 
     def _in_tokens(self, drafter: Callable[[str], str]) -> Callable[[list[int]], Sequence[int]]:
@@ -172,13 +179,16 @@ class LocalSampler:
         if torch.get_num_threads() != self.threads:  # each thread has a count of its own
             torch.set_num_threads(self.threads)
         with self.model.placement.autocast():
-            engine = self.engine or self.vllm or ModelEngine(self.network, *batch_limits(self.network))
-            self.engine = engine
+            engine = self.engine = self.engine or self.vllm or self._new_engine()
             for sequence in new:
                 engine.add(sequence)
             while not ((ended := engine.step()) or once or self.arrived):
                 pass
             return ended
+
+    def _new_engine(self) -> ModelEngine:
+        int8 = self.model.placement.int8
+        return ModelEngine(self.network, *batch_limits(self.network, int8), int8)
 
     def _show(self, call: _Call, sequence: SequenceState) -> None:
         assert call.request.stop_callback

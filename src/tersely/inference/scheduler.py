@@ -1,13 +1,18 @@
 """Continuous batching: which sequences run at each step. It knows nothing of tensors."""
 
+import bisect
+import itertools
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tersely.inference.sequence import SequenceState
+from tersely.models.cpu.attention import PAGE
 
 REFILL_AT = 0.8  # of the batch
 LOOKAHEAD = 128  # tokens that a sequence is expected to grow by, when it is admitted
-CHECK_EVERY = 32  # steps, between looks at how full the cache is
+CHECK_EVERY = 32  # tokens that a sequence may write, between looks at how full the cache is
 
 
 @dataclass
@@ -19,7 +24,7 @@ class Scheduler:
 
     max_sequences: int
     max_cached_tokens: int
-    padded: bool  # every sequence takes as much cache as the longest
+    padded: bool  # every sequence takes as much cache as the longest; otherwise prompts share pages
     refills: bool  # sequences can join while others are running
     lookahead: int = LOOKAHEAD
     waiting: deque[SequenceState] = field(default_factory=deque)
@@ -29,24 +34,24 @@ class Scheduler:
         """Move as many as fit to the end of `running`. It waits until a good many do, to prefill together."""
         if not self.waiting or len(self.running) > REFILL_AT * self.max_sequences * self.refills:
             return []
-        lengths, first = [each.length(self.lookahead) for each in self.running], len(self.running)
-        if self._cached(lengths) > REFILL_AT * self.max_cached_tokens:
+        first = len(self.running)
+        queued = list(itertools.islice(self.waiting, self.max_sequences - first))
+        used = list(self._cached([*self.running, *queued], self.lookahead))
+        if first and used[first - 1] > REFILL_AT * self.max_cached_tokens:
             return []
-        while self.waiting and len(lengths) < self.max_sequences:
-            lengths.append(self.waiting[0].length(self.lookahead))
-            if len(lengths) > 1 and self._cached(lengths) > self.max_cached_tokens:
-                break
-            self.running.append(self.waiting.popleft())
+        fitting = max(1, bisect.bisect_right(used, self.max_cached_tokens))
+        self.running += [self.waiting.popleft() for _ in range(fitting - first)]
         return self.running[first:]
 
     def preempt(self) -> list[int]:
         """Queue those that would not fit until the next check again, and return their places."""
-        lengths = [each.length(CHECK_EVERY) for each in self.running]
-        kept, places = sorted(range(len(lengths)), key=lambda place: -lengths[place]), []
-        while len(kept) > 1 and self._cached([lengths[place] for place in kept]) > self.max_cached_tokens:
-            places.append(kept.pop())
-            (sequence := self.running[places[-1]]).propose(drafting=False)
-            self.waiting.appendleft(sequence)
+        running = self.running
+        order = sorted(range(len(running)), key=lambda place: -running[place].length())
+        used = list(self._cached([running[place] for place in order], CHECK_EVERY))
+        places = order[max(1, bisect.bisect_right(used, self.max_cached_tokens)) :]
+        for place in reversed(places):
+            running[place].propose(spare=0)
+            self.waiting.appendleft(running[place])
         return sorted(places)
 
     def remove(self, places: list[int]) -> list[int]:
@@ -58,5 +63,21 @@ class Scheduler:
         self.running = [self.running[place] for place in kept]
         return kept
 
-    def _cached(self, lengths: list[int]) -> int:
-        return len(lengths) * max(lengths, default=0) if self.padded else sum(lengths)
+    def _cached(self, sequences: Sequence[SequenceState], more: int) -> Iterator[int]:
+        """The positions that the first one, two and so on would hold, after that many more tokens."""
+        if self.padded:
+            longest = itertools.accumulate((each.length(more) for each in sequences), max)
+            yield from (count * length for count, length in enumerate(longest, 1))
+            return
+        shared, own = set[int](), 0
+        for sequence in sequences:
+            shared.update(pages := _prompt_pages(sequence.prompt))
+            own += -(-sequence.length(more) // PAGE) - len(pages)
+            yield PAGE * (len(shared) + own)
+
+
+@lru_cache(1024)
+def _prompt_pages(prompt: tuple[int, ...]) -> list[int]:
+    """A hash for each page that another sequence could share, of all the ids up to its end."""
+    pages = (prompt[start : start + PAGE] for start in range(0, len(prompt) - PAGE, PAGE))
+    return list(itertools.accumulate(pages, lambda before, page: hash((before, page)), initial=0))[1:]

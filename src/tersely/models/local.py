@@ -11,6 +11,7 @@ from tersely.core.decoding import MAX_TOKENS
 from tersely.core.errors import InputError, Overflow, quote
 from tersely.core.records import THOUGHT
 from tersely.core.trajectory import Chat, Turn
+from tersely.models.cpu.model import is_int8
 from tersely.models.latent import Thoughts
 from tersely.models.loading import Placement, load_pretrained
 from tersely.models.lora import adapter_of, merge_adapter, save_adapter
@@ -47,17 +48,24 @@ class LocalModel:
         **settings: Any,
     ) -> Self:
         """`lora` is the rank to be trained at, or 0 for every weight. `settings` replace its own."""
-        metadata, placement = ModelMetadata.of(source).changed(**settings), placement or Placement.choose()
-        dtype = torch.float32 if lora == 0 else placement.dtype
+        metadata = ModelMetadata.of(source).changed(**settings)
+        placement = placement or Placement.choose(source=source)
+        dtype = torch.float32 if lora == 0 else torch.int8 if placement.int8 else placement.dtype
         parts = load_pretrained(AutoModelForCausalLM, source, dtype, trust_remote_code, bool(lora))
         return cls(*parts, metadata, placement)
 
     def save(self, folder: Path) -> None:
-        """An adapter is saved by itself, and then merged in, so that plain Transformers loads the folder."""
-        if adapter_of(self.network):
-            save_adapter(self.network, folder / ADAPTER_FOLDER)
-            merge_adapter(self.network)
-        self.network.save_pretrained(folder)
+        """An adapter is saved by itself, and then merged in, so that plain Transformers loads the folder.
+
+        On an 8-bit base, which is never whole in fp32, the adapter is all that is saved.
+        """
+        if adapter_of(self.network) and is_int8(self.network):
+            save_adapter(self.network, folder)
+        else:
+            if adapter_of(self.network):
+                save_adapter(self.network, folder / ADAPTER_FOLDER)
+                merge_adapter(self.network)
+            self.network.save_pretrained(folder)
         self.renderer.tokenizer.save_pretrained(folder)
         (folder / METADATA_FILE).write_text(self.metadata.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
@@ -66,6 +74,8 @@ class LocalModel:
 
     def think(self, thoughts: int) -> None:
         """From now on, begin each response with that many continuous thoughts."""
+        if thoughts and self.placement.int8:
+            raise InputError("continuous thoughts cannot run in int8; set the dtype to float32")
         if thoughts:
             self.add_words([THOUGHT])
             self.network.thoughts = Thoughts(self.renderer.encode(THOUGHT)[0], thoughts)

@@ -85,7 +85,7 @@ class HubReward:
         kind, labels = (config.get("architectures") or [""])[0], len(config.get("id2label", ()))
         if labels > 2 or not kind.endswith(("SequenceClassification", "RewardModel")):
             raise InputError(f"{name} is no reward model; give a sequence classifier, or run train scorer")
-        device, dtype = Placement.choose()
+        device, dtype, _ = Placement.choose()
         classifier = AutoModelForSequenceClassification
         network, self.tokenizer = load_pretrained(classifier, name, dtype, trust_remote_code)
         self.network = network.to(device).eval()

@@ -78,7 +78,7 @@ class Distributed:
 
     def shard(self, model: LocalModel) -> None:
         """FSDP2, which moves the network to its device a layer at a time, and sums gradients in fp32."""
-        network, (device, dtype) = model.network, model.placement
+        network, (device, dtype, _) = model.network, model.placement
         layers = [module for module in network.modules() if isinstance(module, GradientCheckpointingLayer)]
         if not layers or model.metadata.scratch:
             raise InputError('this model cannot be sharded; set parallel = "ddp"')

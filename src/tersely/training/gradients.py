@@ -12,12 +12,10 @@ from torch import Tensor, nn
 
 from tersely.core.decoding import PLAIN, Sampling
 from tersely.core.trajectory import Tokens
-from tersely.models.cpu.model import uses_kernels
+from tersely.models.cpu.model import NARROW, uses_kernels
 from tersely.models.logprobs import Output, compute_logprobs, grad_buffer, micro_batches
 from tersely.training.context import StageContext
 
-# Below this width the products are too small to share between cores, and several batches at once are quicker.
-NARROW = 192
 MOST_THREADS = 8
 
 Result = TypeVar("Result")

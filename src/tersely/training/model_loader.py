@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tersely.core.results import RUN_FORMAT
 from tersely.data.runs import Run
 from tersely.evaluation.outcomes import BASE
 from tersely.inference.local import LocalSampler
@@ -31,7 +32,13 @@ class ModelLoader:
 
     @cached_property
     def placement(self) -> Placement:
-        return Placement.choose(self.recipe.device, self.recipe.dtype)
+        """That of the recipe's own models. A run from before 8 bits goes on as it began."""
+        recipe = self.recipe
+        thinks = any(stage.metadata.get("thoughts") for stage in recipe.stages.values())
+        plain = (
+            thinks or recipe.parallel == "fsdp" or recipe.sampler != "local" or self.run.format < RUN_FORMAT
+        )
+        return Placement.choose(recipe.device, recipe.dtype, None if plain else recipe.model)
 
     @cached_property
     def stages(self) -> dict[str, Stage]:
@@ -49,10 +56,12 @@ class ModelLoader:
     def sampler(self, model: LocalModel, apart: bool = False) -> LocalSampler:
         return LocalSampler(model, self.recipe.sampler, training=True, apart=apart)
 
-    def open(self, source: str | Path, **settings: Any) -> LocalModel:
-        if self.placement.device.type != "cpu":
-            gc.collect()  # an earlier model may still hold its memory there
-        return LocalModel.load(source, self.placement, trust_remote_code=self.trust_remote_code, **settings)
+    def open(self, source: str | Path, placement: Placement | None = None, **settings: Any) -> LocalModel:
+        if self.placement.device.type != "cpu" or self.placement.int8:
+            gc.collect()  # an earlier model may still hold much memory
+        return LocalModel.load(
+            source, placement or self.placement, trust_remote_code=self.trust_remote_code, **settings
+        )
 
     def load(self, name: str, lora: int | None = None) -> LocalModel:
         """The model that a stage made, or the one that the recipe starts from."""
@@ -78,13 +87,21 @@ class ModelLoader:
         model.think(model.metadata.thoughts)
         if lora:
             add_adapter(model.network, lora, self.recipe.seed)
-            cast_base(model.network, self.placement.dtype)
+            if not self.placement.int8:
+                cast_base(model.network, self.placement.dtype)
         return model
+
+    def teacher(self, source: str) -> LocalModel:
+        recipe = self.recipe
+        own = Placement.choose(recipe.device, recipe.dtype, source if recipe.sampler == "local" else None)
+        return self.open(source, own)
 
     def writer(self, stage: Stage, teacher: str | None) -> LocalModel:
         """The model whose responses a scorer learns to judge. It keeps its own way of being prompted."""
-        if teacher or self.start(stage) != BASE or not self.recipe.model:
-            return self.open(teacher) if teacher else self.load(self.start(stage))
+        if teacher:
+            return self.teacher(teacher)
+        if self.start(stage) != BASE or not self.recipe.model:
+            return self.load(self.start(stage))
         return self.open(self.recipe.model, **self.recipe.prompting)
 
     def _scratch(self) -> LocalModel:

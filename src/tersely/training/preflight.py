@@ -1,5 +1,6 @@
 """Sample a model before training it: set the length limit, choose LoRA, and say what the run will cost."""
 
+from tersely.models.quantized import LARGE
 import math
 import time
 from statistics import fmean
@@ -70,17 +71,20 @@ def announce(plan: Preflight) -> None:
 
 def _fit_memory(context: StageContext, recipe: Recipe) -> tuple[int, float]:
     """The LoRA rank, or 0, and the gigabytes that each process will then need."""
-    (device, dtype), size = context.model.placement, context.distributed.size
+    (device, dtype, int8), size = context.model.placement, context.distributed.size
     count, shards = context.model.network.num_parameters(), size if recipe.parallel == "fsdp" else 1
     if device.type == "cuda":
         working = (memory := torch.cuda.get_device_properties(device).total_memory) / 3
     else:
         memory = psutil.virtual_memory().total / size
-        working = max(4 * ACTIVATION_FLOATS, CPU_BATCH_BYTES / 2) + 8e8
+        working = max(4 * ACTIVATION_FLOATS, CPU_BATCH_BYTES / (1 if int8 else 2)) + 8e8
     # Weights, gradients and Adam's moments, and the sampler's copy unless it shares those weights.
     full = count * (16 / shards + dtype.itemsize * (shards > 1 or dtype != torch.float32)) + working
     frugal = count * dtype.itemsize * (1.1 + (shards > 1) / shards) + working
-    rank = recipe.lora if recipe.lora != "auto" else 0 if full < USABLE * memory else LORA_RANK
+    if int8:  # a copy for each direction of a pass; full fine-tuning has one, for the sampler
+        full, frugal = full + count, count * 2.1 + working
+    whole = full < USABLE * memory and not (int8 and count >= LARGE)  # whose passes would be in fp32
+    rank = recipe.lora if recipe.lora != "auto" else 0 if whole else LORA_RANK
     if (needed := frugal if rank else full) > memory:
         remedy = "use a smaller model" if rank else 'set lora = "auto"'
         raise InputError(f"training needs {needed / 1e9:.0f} GB of the {memory / 1e9:.0f} here; {remedy}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from tersely.core.config import unknown
-from tersely.core.decoding import MAX_TOKENS, PromptSettings
+from tersely.core.decoding import MAX_TOKENS, DType, PromptSettings
 from tersely.core.records import Form
 from tersely.data.splits import SplitSizes
 from tersely.evaluation.outcomes import BASE
@@ -43,7 +43,7 @@ class Recipe(PromptSettings):
     preflight: bool = Field(False, description="sample the model first, to fill in what is set to auto")
     baselines: list[Literal["base", "concise", "cap"]] = Field([], description="rows for the starting model")
     device: Literal["auto", "cpu", "cuda", "mps", "xpu"] = "auto"
-    dtype: Literal["auto", "float32", "bfloat16"] = Field("auto", description="of the arithmetic")
+    dtype: DType = Field("auto", description="of the arithmetic")
     parallel: Literal["ddp", "fsdp"] = "ddp"
     sampler: Backend = "local"
     log: list[Tracker] = Field([], description="where metrics also go")
@@ -84,6 +84,8 @@ class Recipe(PromptSettings):
             raise ValueError('a setting of "auto" needs preflight = true')
         if any(stage.metadata.get("thoughts") for stage in self.stages.values()) and self.parallel == "fsdp":
             raise ValueError('continuous thoughts cannot be sharded; set parallel = "ddp"')
+        if self.dtype == "int8" and (self.parallel == "fsdp" or not self.model):
+            raise ValueError('int8 needs a pretrained model and parallel = "ddp"; set dtype = "auto"')
         if len({*self.baselines, *self.stages}) < len(self.baselines) + len(self.stages):
             raise ValueError("each baseline and stage needs a name of its own")
         return self

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from tersely.core.decoding import Sampling
 from tersely.models.kv_batch import KvBatch
 from tersely.models.latent import think
-from tersely.models.logits import sample_tokens
+from tersely.models.logits import sample_tokens, top_k_top_p_mask
 
 
 class TransformersRunner:
-    padded, drafts_up_to = True, 0
-    sample = staticmethod(sample_tokens)
+    padded, free_rows, bursts = True, 0, False
 
     def __init__(self, network: PreTrainedModel) -> None:
         self.network, self.batch = network, KvBatch(network)
@@ -36,6 +36,11 @@ class TransformersRunner:
     def decode(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> Tensor:
         ids = torch.tensor(tokens, device=self.network.device)
         return self.batch.forward(torch.ones_like(ids, dtype=torch.bool), input_ids=ids).logits[:, -1]
+
+    def sample(self, logits: Tensor, sampling: Sampling, draws: list[float]) -> tuple[list[int], list[float]]:
+        if sampling.truncates:
+            logits.masked_fill_(top_k_top_p_mask(logits, sampling), -math.inf)
+        return sample_tokens(logits, sampling.temperature, draws)
 
     def keep(self, rows: list[int]) -> None:
         if rows:

@@ -19,11 +19,11 @@ from transformers.core_model_loading import revert_weight_conversion
 from tersely.core.errors import InputError
 from tersely.core.worker import Worker
 from tersely.inference.sequence import SequenceState
-from tersely.models.loading import unsharded
+from tersely.models.loading import BACKEND, unsharded
 from tersely.models.local import LocalModel
 from tersely.models.lora import adapter_of
 
-PYTHON, BACKEND = "TERSELY_VLLM_PYTHON", "TERSELY_SAMPLER"
+PYTHON = "TERSELY_VLLM_PYTHON"
 TRAINING_SHARE, INFERENCE_SHARE = 0.3, 0.8  # of a GPU's memory
 
 
@@ -61,7 +61,7 @@ class VllmEngine:
             self._ask("begin_weights")
             for name, weight in base.items():
                 for key, part in revert_weight_conversion(network, {name: unsharded(weight)}).items():
-                    sent = part.to(*self.model.placement, copy=True)  # held until the worker has its copy
+                    sent = part.to(*self.model.placement[:2], copy=True)  # held until the worker has its copy
                     handle = base64.b64encode(ForkingPickler.dumps(reduce_tensor(sent))).decode()
                     self._ask("weight", name=key, handle=handle)
             self._ask("end_weights")
@@ -74,7 +74,7 @@ class VllmEngine:
 
     def _start(self, rank: int) -> None:
         self.model.network.config.save_pretrained(self.folder.name)
-        device, dtype = self.model.placement
+        device, dtype, _ = self.model.placement
         torch.cuda.empty_cache()
         gpu = device.index  # None for the CPU
         key = multiprocessing.current_process().authkey.hex()  # which shared CPU tensors are fetched with

@@ -3,29 +3,39 @@
 The input has a row for each token, holding its queries, keys and values. `columns[head]` says where: first
 the queries that share that head's key, then the key, then the value.
 
-One head's keys are stored as [position // LANES, channel, position % LANES], and its values as
-[position, channel] after them. Those are the layouts in which `multiply` reads them.
+Keys and values are stored in pages of PAGE positions, in the type of the array `kind`. For each layer and
+head, a page has the keys as [position // LANES, channel, position % LANES] and then the values as
+[position, channel]. Those are the layouts in which `multiply` reads them.
 """
 
 import numpy as np
-from numba import prange
 
-from tersely.models.cpu.kernel import Array, Kernel, Pointer, helper, padded, release, scratch
-from tersely.models.cpu.products import multiply
-from tersely.models.cpu.rows import ONE, exponentiate
-from tersely.models.cpu.vectors import LANES, at, fill, load, store, total
+from tersely.models.cpu.kernel import (
+    Array,
+    Kernel,
+    Pointer,
+    exponentiate,
+    helper,
+    padded,
+    release,
+    scratch,
+    share,
+)
+from tersely.models.cpu.tiles import multiply
+from tersely.models.cpu.vectors import LANES, address_of, at, fill, load, pointer_like, put, store, total
 
-# A span is a run of one sequence's tokens, with START positions before it. In training those are the tokens
-# from PREFIX on, and their grads go to the rows from SPARE on. In decoding, the first SPLIT are in the
-# prompt's cache and the rest in the row's own, each given by its address and its room in positions.
-FIRST, COUNT, START, PREFIX, SPARE, SPLIT, PROMPT, PROMPT_ROOM, OWN, OWN_ROOM = range(10)
+# A span is a run of one sequence's tokens, with START positions before it. In decoding, those are in the
+# pages whose addresses are listed at TABLE. In training they are the tokens from PREFIX on, and their grads
+# go to the rows from SPARE on. Spans past the input's last row are ignored.
+FIRST, COUNT, START, TABLE, PREFIX, SPARE = range(6)
+PAGE = 32
 BLOCK = 16  # tokens whose queries are scored together
 # A vector from here hides the keys that lie ahead.
 CEILINGS = np.repeat(np.array([np.inf, -np.inf], np.float32), LANES)
+ONE = np.float32(1)
 
 Rotation = tuple[Pointer, int]  # for each position, this many cosines and then as many sines
-# Where position 0's key would be, how far on its value would be, and the positions that are really there.
-Segment = tuple[Pointer, int, int, int]
+Head = tuple[Array, Pointer, int]  # `kind`, the pages' addresses, and where in each page the head's keys are
 
 
 @helper
@@ -37,15 +47,18 @@ def _turn(
     angles, factor = at(table, 2 * pairs * abs(position)), np.float32(scale)
     signed = -factor if position < 0 else factor
     for k in range(pairs):
-        one, other, cosine, sine = (
-            source[k],
-            source[pairs + k],
-            angles[k] * factor,
-            angles[pairs + k] * signed,
-        )
-        to[k * step], to[(pairs + k) * step] = one * cosine - other * sine, other * cosine + one * sine
+        one, other = source[k], source[pairs + k]
+        cosine, sine = angles[k] * factor, angles[pairs + k] * signed
+        put(to, k * step, one * cosine - other * sine)
+        put(to, (pairs + k) * step, other * cosine + one * sine)
     for k in range(2 * pairs, channels):
-        to[k * step] = source[k] * factor
+        put(to, k * step, source[k] * factor)
+
+
+@helper
+def _copy(to: Pointer, source: Pointer, channels: int, scale: float) -> None:
+    for k in range(channels):
+        put(to, k, source[k] * np.float32(scale))
 
 
 @helper
@@ -54,10 +67,38 @@ def _across(store: Pointer, position: int, channels: int) -> Pointer:
 
 
 @helper
+def _keys(head: Head, position: int) -> Pointer:
+    """Those of the page that the position is in. Its values follow them."""
+    kind, pages, offset = head
+    return at(pointer_like(kind, pages[position // PAGE]), offset)
+
+
+@helper
+def _distance(head: Head, one: Pointer, other: Pointer) -> int:
+    return (address_of(other) - address_of(one)) // head[0].itemsize
+
+
+@helper
+def _remember(head: Head, x: Pointer, own: Array, channels: int, rotation: Rotation, position: int) -> None:
+    """Store a token's key and value. `own` is the head's row of `columns`."""
+    keys, place = _keys(head, position), position % PAGE
+    _turn(_across(keys, place, channels), LANES, at(x, own[-2]), channels, rotation, position, 1.0)
+    _copy(at(keys, (PAGE + place) * padded(channels)), at(x, own[-1]), channels, 1.0)
+
+
+@helper
+def _local_head(kind: Array, memory: Pointer, pages: Array, wide: int) -> Head:
+    """In training, one head's pages at a time are made, in scratch memory."""
+    for page in range(len(pages)):
+        pages[page] = address_of(at(memory, 2 * page * PAGE * wide))
+    return kind, at(pages, 0), 0
+
+
+@helper
 def _weigh(
     weights: Pointer,
     queries: Pointer,
-    segments: tuple[Segment, ...],
+    head: Head,
     shape: tuple[int, int, int],
     start: int,
     window: int,
@@ -68,16 +109,15 @@ def _weigh(
     Returns the first position weighed, how many are, and the step between rows of weights.
     """
     tokens, group, channels = shape
-    low = max(0, start + 1 - window) // LANES * LANES
-    count, wide = start + tokens - low, padded(channels)
+    low, end = max(0, start + 1 - window) // PAGE * PAGE, start + tokens
+    count, wide = end - low, padded(channels)
     step = padded(count) | LANES
-    for keys, to_values, begin, end in segments:
-        first, last = max(low, begin), min(low + count, end)
-        scores, across = (
-            (at(weights, first - low), step, LANES),
-            (at(keys, first * wide), LANES, LANES * wide),
-        )
-        multiply(scores, (queries, wide, 1), across, tokens * group, last - first, channels, False, to_values)
+    for first in range(low, end, PAGE):
+        keys = _keys(head, first)
+        following = _keys(head, first + PAGE) if first + PAGE < end else at(_keys(head, low), PAGE * wide)
+        scores, across = (at(weights, first - low), step, LANES), (keys, LANES, LANES * wide)
+        seen, ahead = min(PAGE, end - first), _distance(head, keys, following)
+        multiply(scores, (queries, wide, 1), across, tokens * group, seen, channels, False, ahead)
     for token in range(tokens):
         end = start + token + 1 - low
         for row in range(token * group, (token + 1) * group):
@@ -92,183 +132,116 @@ def _weigh(
 
 
 @helper
+def _in_use(spans: Array, rows: int) -> Array:
+    count = 0
+    while rows > 0:
+        rows, count = rows - spans[count, COUNT], count + 1
+    return spans[:count]
+
+
+@helper
 def _share(part: int, parts: int, spans: Array, heads: int) -> range:
-    """One part's run of (span, head) pairs, such that the parts have about as much to do."""
+    """One part's run of (head, span) pairs, such that the parts have about as much to do."""
+    if parts == 1:
+        return range(len(spans) * heads)
     whole = done = first = last = 0
     for span in spans:
         whole += heads * span[COUNT] * (2 * span[START] + span[COUNT] + 64)
     for item in range(len(spans) * heads):
-        span = spans[item // heads]
+        span = spans[item % len(spans)]
         cost = span[COUNT] * (2 * span[START] + span[COUNT] + 64)
         owner, done = parts * (done + cost // 2) // whole, done + cost
         first, last = first + (owner < part), last + (owner <= part)
     return range(first, last)
 
 
-@helper
-def _forward(
+@Kernel
+def remember(
     part: int,
     parts: int,
     inputs: Array,
     spans: Array,
     columns: Array,
     rope: Array,
+    kind: Array,
     layer: int,
-    window: int,
-    scale: float,
-    out: Array,
+    channels: int,
 ) -> None:
-    heads, group, width = len(columns), columns.shape[1] - 2, inputs.shape[1]
-    channels = out.shape[1] // (heads * group)
-    wide, rotation = padded(channels), (at(rope, 0), rope.shape[1] // 2)
-    longest = tallest = 0
-    for span in spans:
-        longest = max(longest, padded(span[START] + span[COUNT]))
-        tallest = max(tallest, min(BLOCK, span[COUNT]) * group + 3)
-    own = 0 if spans[0, OWN] else 2 * longest * wide
-    held, weights = scratch(tallest * (longest + LANES + wide + 1) + own)
-    local = at(weights, tallest * (longest + LANES))
-    queries, factors = at(local, own), at(local, own + tallest * wide)
-    for item in _share(part, parts, spans, heads):
-        span, head = spans[item // heads], item % heads
-        first, start, end = span[FIRST], span[START], span[START] + span[COUNT]
-        shared, room, known = (local, 0, 0, 0), longest, 0
-        keys, split, index = local, span[SPLIT], 2 * (layer * heads + head)
-        if span[OWN]:
-            room, known, size = span[OWN_ROOM], start, span[PROMPT_ROOM] * wide
-            shared = at(span[PROMPT], index * size), size, 0, split
-            keys = at(span[OWN], (index * room - split) * wide)
-        segments, values = (shared, (keys, room * wide, split, end)), at(keys, room * wide)
-        for position in range(known, end):
-            x = at(inputs, (position + (span[PREFIX] if position < start else first - start)) * width)
-            key, value = at(x, columns[head, group]), at(x, columns[head, group + 1])
-            _turn(_across(keys, position, channels), LANES, key, channels, rotation, position, 1.0)
-            _turn(at(values, position * wide), 1, value, channels, (x, 0), position, 1.0)
-        for block in range(start, end, BLOCK):
-            tokens, top = min(BLOCK, end - block), first + block - start
-            for row in range(tokens * group):
-                query = at(inputs, (top + row // group) * width + columns[head, row % group])
-                _turn(at(queries, row * wide), 1, query, channels, rotation, block + row // group, scale)
-            low, count, step = _weigh(
-                weights, queries, segments, (tokens, group, channels), block, window, factors
-            )
-            for source, to_values, begin, stop in segments:
-                lowest, seen = max(low, begin), min(low + count, stop) - max(low, begin)
-                mixed, shares = (queries, wide, LANES), (at(weights, lowest - low), step, 1)
-                stored = (at(source, to_values + lowest * wide), wide, LANES)
-                multiply(mixed, shares, stored, tokens * group, channels, seen, lowest > low, to_values)
-            for row in range(tokens * group):
-                y = at(out, (top + row // group) * out.shape[1] + (head * group + row % group) * channels)
-                _turn(y, 1, at(queries, row * wide), channels, (y, 0), block, float(factors[row]))
-    release(held)
-
-
-@helper
-def _backward(
-    part: int,
-    parts: int,
-    inputs: Array,
-    spans: Array,
-    columns: Array,
-    rope: Array,
-    window: int,
-    scale: float,
-    grads: Array,
-    out: Array,
-) -> None:
-    heads, group, width = len(columns), columns.shape[1] - 2, inputs.shape[1]
-    channels = grads.shape[1] // (heads * group)
-    wide, rotation = padded(channels), (at(rope, 0), rope.shape[1] // 2)
-    longest = 0
-    for span in spans:
-        longest = max(longest, padded(span[START] + span[COUNT]))
-    tallest, size = BLOCK * group, longest * wide
-    held, keys = scratch(5 * size + tallest * (2 * (longest + LANES) + 2 * wide + 1))
-    key_rows, values, d_keys, d_values = (
-        at(keys, size),
-        at(keys, 2 * size),
-        at(keys, 3 * size),
-        at(keys, 4 * size),
-    )
-    queries, d_mixed = at(keys, 5 * size), at(keys, 5 * size + tallest * wide)
-    weights = at(d_mixed, tallest * wide)
-    d_scores = at(weights, tallest * (longest + LANES))
-    factors = at(d_scores, tallest * (longest + LANES))
-    for item in _share(part, parts, spans, heads):
-        span, head = spans[item // heads], item % heads
-        first, start, end = span[FIRST], span[START], span[START] + span[COUNT]
-        for position in range(end):
-            x = at(inputs, (position + (span[PREFIX] if position < start else first - start)) * width)
-            key, value = at(x, columns[head, group]), at(x, columns[head, group + 1])
-            _turn(_across(keys, position, channels), LANES, key, channels, rotation, position, 1.0)
-            _turn(at(key_rows, position * wide), 1, key, channels, rotation, position, 1.0)
-            _turn(_across(values, position, channels), LANES, value, channels, (x, 0), position, 1.0)
-        segments = ((keys, 0, 0, end),)
-        for k in range(padded(end) * wide):
-            d_keys[k] = d_values[k] = 0
-        for block in range(start, end, BLOCK):
-            tokens, top = min(BLOCK, end - block), first + block - start
-            rows = tokens * group
-            for row in range(rows):
-                query = at(inputs, (top + row // group) * width + columns[head, row % group])
-                _turn(at(queries, row * wide), 1, query, channels, rotation, block + row // group, scale)
-            low, count, step = _weigh(
-                weights, queries, segments, (tokens, group, channels), block, window, factors
-            )
-            for row in range(rows):
-                dy = at(
-                    grads, (top + row // group) * grads.shape[1] + (head * group + row % group) * channels
-                )
-                _turn(at(d_mixed, row * wide), 1, dy, channels, (dy, 0), block, float(factors[row]))
-            seen = low * wide
-            by_value = (at(values, seen), LANES, LANES * wide)
-            multiply((d_scores, step, LANES), (d_mixed, wide, 1), by_value, rows, count, channels, False, 0)
-            for row in range(rows):
-                _through_softmax(at(d_scores, row * step), at(weights, row * step), count, factors[row])
-            to_values, to_keys = (at(d_values, seen), wide, LANES), (at(d_keys, seen), wide, LANES)
-            multiply(to_values, (weights, 1, step), (d_mixed, wide, LANES), count, channels, rows, True, 0)
-            multiply(to_keys, (d_scores, 1, step), (queries, wide, LANES), count, channels, rows, True, 0)
-            by_key = (at(key_rows, seen), wide, LANES)
-            multiply((queries, wide, LANES), (d_scores, step, 1), by_key, rows, channels, count, False, 0)
-            for row in range(rows):
-                dx = at(out, (top + row // group) * width + columns[head, row % group])
-                _turn(dx, 1, at(queries, row * wide), channels, rotation, -(block + row // group), scale)
-        for position in range(end):
-            dx = at(out, (position + (span[SPARE] if position < start else first - start)) * width)
-            d_key, d_value = at(dx, columns[head, group]), at(dx, columns[head, group + 1])
-            _turn(d_key, 1, at(d_keys, position * wide), channels, rotation, -position, 1.0)
-            _turn(d_value, 1, at(d_values, position * wide), channels, (dx, 0), position, 1.0)
-    release(held)
-
-
-@helper
-def _through_softmax(grads: Pointer, weights: Pointer, count: int, factor: float) -> None:
-    sums = fill(0)
-    for k in range(0, count, LANES):
-        sums += load(grads, k) * load(weights, k)
-    mean = total(sums) * factor
-    for k in range(0, count, LANES):
-        store(grads, k, load(weights, k) * (load(grads, k) - mean))
+    """Write the tokens' keys and values to their pages, which the other spans of this pass may share."""
+    spans, heads, rotation = _in_use(spans, len(inputs)), len(columns), (at(rope, 0), rope.shape[1] // 2)
+    for item in share(part, parts, len(spans) * heads):
+        span, index = spans[item % len(spans)], item // len(spans)
+        head = kind, pointer_like(spans, span[TABLE]), (layer * heads + index) * 2 * PAGE * padded(channels)
+        for token in range(span[COUNT]):
+            x = at(inputs, (span[FIRST] + token) * inputs.shape[1])
+            _remember(head, x, columns[index], channels, rotation, span[START] + token)
 
 
 @Kernel
 def attend(
+    part: int,
     parts: int,
     inputs: Array,
     spans: Array,
     columns: Array,
     rope: Array,
+    kind: Array,
     layer: int,
     window: int,
     scale: float,
     out: Array,
 ) -> None:
-    for part in prange(parts):
-        _forward(np.int64(part), parts, inputs, spans, columns, rope, layer, window, scale, out)
+    heads, group, width = len(columns), columns.shape[1] - 2, inputs.shape[1]
+    channels, spans = out.shape[1] // (heads * group), _in_use(spans, len(inputs))
+    wide, rotation = padded(channels), (at(rope, 0), rope.shape[1] // 2)
+    longest = tallest = 0
+    for span in spans:
+        longest = max(longest, padded(span[START] + span[COUNT], PAGE))
+        tallest = max(tallest, min(BLOCK, span[COUNT]) * group)
+    local = 0 if spans[0, TABLE] else longest
+    held, weights = scratch(tallest * (longest + LANES + wide + 1) + 2 * local * wide)
+    memory, pages = at(weights, tallest * (longest + LANES)), np.empty(local // PAGE, np.int64)
+    queries, factors = at(memory, 2 * local * wide), at(memory, (2 * local + tallest) * wide)
+    head = _local_head(kind, memory, pages, wide)
+    for item in _share(part, parts, spans, heads):
+        span, index = spans[item % len(spans)], item // len(spans)
+        first, start, end, own = span[FIRST], span[START], span[START] + span[COUNT], columns[index]
+        if local:
+            for position in range(end):
+                x = at(inputs, (position + (span[PREFIX] if position < start else first - start)) * width)
+                _remember(head, x, own, channels, rotation, position)
+        else:
+            head = kind, pointer_like(spans, span[TABLE]), (layer * heads + index) * 2 * PAGE * wide
+        for block in range(start, end, BLOCK):
+            tokens, top = min(BLOCK, end - block), first + block - start
+            for token in range(tokens):
+                for member in range(group):
+                    query, row = at(inputs, (top + token) * width + own[member]), token * group + member
+                    _turn(at(queries, row * wide), 1, query, channels, rotation, block + token, scale)
+            low, count, step = _weigh(
+                weights, queries, head, (tokens, group, channels), block, window, factors
+            )
+            for done in range(0, count, PAGE):
+                keys, seen = _keys(head, low + done), min(PAGE, count - done)
+                ahead = _distance(head, keys, _keys(head, low + done + PAGE)) if done + PAGE < count else 0
+                shares, values = (at(weights, done), step, 1), (at(keys, PAGE * wide), wide, LANES)
+                multiply((queries, wide, LANES), shares, values, tokens * group, wide, seen, done > 0, ahead)
+            for token in range(tokens):
+                for member in range(group):
+                    y = at(out, (top + token) * out.shape[1] + (index * group + member) * channels)
+                    _copy(
+                        y,
+                        at(queries, (token * group + member) * wide),
+                        channels,
+                        factors[token * group + member],
+                    )
+    release(held)
+    release(pages)
 
 
 @Kernel
 def attend_back(
+    part: int,
     parts: int,
     inputs: Array,
     spans: Array,
@@ -280,5 +253,80 @@ def attend_back(
     out: Array,
 ) -> None:
     """Write the inputs' grads to `out`, given those of the outputs."""
-    for part in prange(parts):
-        _backward(np.int64(part), parts, inputs, spans, columns, rope, window, scale, grads, out)
+    heads, group, width = len(columns), columns.shape[1] - 2, inputs.shape[1]
+    channels = grads.shape[1] // (heads * group)
+    wide, rotation = padded(channels), (at(rope, 0), rope.shape[1] // 2)
+    longest = 0
+    for span in spans:
+        longest = max(longest, padded(span[START] + span[COUNT], PAGE))
+    tallest, size, pages = BLOCK * group, longest * wide, np.empty(longest // PAGE, np.int64)
+    held, key_rows = scratch(6 * size + tallest * (2 * (longest + LANES) + 2 * wide + 1))
+    values, d_keys, d_values = at(key_rows, size), at(key_rows, 2 * size), at(key_rows, 3 * size)
+    head = _local_head(held, at(key_rows, 4 * size), pages, wide)
+    queries, d_mixed = at(key_rows, 6 * size), at(key_rows, 6 * size + tallest * wide)
+    weights = at(d_mixed, tallest * wide)
+    d_scores = at(weights, tallest * (longest + LANES))
+    factors = at(d_scores, tallest * (longest + LANES))
+    for item in _share(part, parts, spans, heads):
+        span, index = spans[item % len(spans)], item // len(spans)
+        first, start, end, own = span[FIRST], span[START], span[START] + span[COUNT], columns[index]
+        for position in range(end):
+            x = at(inputs, (position + (span[PREFIX] if position < start else first - start)) * width)
+            key, across = (
+                at(key_rows, position * wide),
+                _across(_keys(head, position), position % PAGE, channels),
+            )
+            _turn(key, 1, at(x, own[-2]), channels, rotation, position, 1.0)
+            _turn(across, LANES, key, channels, (x, 0), position, 1.0)
+            _turn(_across(values, position, channels), LANES, at(x, own[-1]), channels, (x, 0), position, 1.0)
+        for k in range(padded(end) * wide):
+            d_keys[k] = d_values[k] = 0
+        for block in range(start, end, BLOCK):
+            tokens, top = min(BLOCK, end - block), first + block - start
+            rows = tokens * group
+            for token in range(tokens):
+                for member in range(group):
+                    query, row = at(inputs, (top + token) * width + own[member]), token * group + member
+                    _turn(at(queries, row * wide), 1, query, channels, rotation, block + token, scale)
+            low, count, step = _weigh(
+                weights, queries, head, (tokens, group, channels), block, window, factors
+            )
+            for token in range(tokens):
+                for member in range(group):
+                    dy = at(grads, (top + token) * grads.shape[1] + (index * group + member) * channels)
+                    _copy(
+                        at(d_mixed, (token * group + member) * wide),
+                        dy,
+                        channels,
+                        factors[token * group + member],
+                    )
+            seen = low * wide
+            by_value = (at(values, seen), LANES, LANES * wide)
+            multiply((d_scores, step, LANES), (d_mixed, wide, 1), by_value, rows, count, channels, False, 0)
+            for row in range(rows):
+                _through_softmax(at(d_scores, row * step), at(weights, row * step), count, factors[row])
+            to_values, to_keys = (at(d_values, seen), wide, LANES), (at(d_keys, seen), wide, LANES)
+            multiply(to_values, (weights, 1, step), (d_mixed, wide, LANES), count, channels, rows, True, 0)
+            multiply(to_keys, (d_scores, 1, step), (queries, wide, LANES), count, channels, rows, True, 0)
+            by_key = (at(key_rows, seen), wide, LANES)
+            multiply((queries, wide, LANES), (d_scores, step, 1), by_key, rows, channels, count, False, 0)
+            for token in range(tokens):
+                for member in range(group):
+                    dx, row = at(out, (top + token) * width + own[member]), token * group + member
+                    _turn(dx, 1, at(queries, row * wide), channels, rotation, -(block + token), scale)
+        for position in range(end):
+            dx = at(out, (position + (span[SPARE] if position < start else first - start)) * width)
+            _turn(at(dx, own[-2]), 1, at(d_keys, position * wide), channels, rotation, -position, 1.0)
+            _copy(at(dx, own[-1]), at(d_values, position * wide), channels, 1.0)
+    release(held)
+    release(pages)
+
+
+@helper
+def _through_softmax(grads: Pointer, weights: Pointer, count: int, factor: float) -> None:
+    sums = fill(0)
+    for k in range(0, count, LANES):
+        sums += load(grads, k) * load(weights, k)
+    mean = total(sums) * factor
+    for k in range(0, count, LANES):
+        store(grads, k, load(weights, k) * (load(grads, k) - mean))

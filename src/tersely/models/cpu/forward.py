@@ -4,6 +4,7 @@ They add their parameters' gradients up in place, so they hand autograd only tho
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,12 +15,12 @@ from transformers import PreTrainedModel
 
 from tersely.core.decoding import Sampling
 from tersely.core.trajectory import Tokens
-from tersely.models.cpu import rows
+from tersely.models.cpu import softmax
 from tersely.models.cpu.kernel import Array, empty
-from tersely.models.cpu.layers import PassContext
+from tersely.models.cpu.layers import Chain, Segment
 from tersely.models.cpu.model import CpuModel
-from tersely.models.logits import top_k_top_p_mask
 
+SEGMENTED_FROM = 8  # times the budget; the blocks' inputs alone then take as much as a whole pass should
 SHARED_FROM = 32  # a prompt of this many tokens is read once for the completions in a micro-batch
 
 
@@ -33,10 +34,16 @@ class CpuForward:
         grad_of: Callable[[Tensor], Tensor],
         budget: int,
     ) -> None:
-        self.model, (*self.inputs, spans) = CpuModel(network), map(np.array, pack(sequences))
+        ids, positions, places, spans = pack(sequences)
+        self.model, self.inputs = CpuModel(network), (np.column_stack([ids, positions]), np.array(places))
         learning = torch.is_grad_enabled() and any(each.requires_grad for each in network.parameters())
-        recompute = len(self.inputs[0]) > budget
-        self.context = PassContext(spans, self.model.rope, {} if learning else None, recompute, grad_of)
+        kept: dict | None = {} if learning else None
+        self.context = self.model.context(
+            np.array(spans), kept=kept, recompute=len(ids) > budget, grad_of=grad_of
+        )
+        if len(ids) > SEGMENTED_FROM * budget:
+            size = math.isqrt(len(blocks := self.model.body.parts))
+            self.model.body = Chain(*(Segment(*blocks[at : at + size]) for at in range(0, len(blocks), size)))
 
     def hidden(self) -> Tensor:
         return _Body.apply(torch.empty(0, requires_grad=self.context.kept is not None), self, *self.inputs)
@@ -45,7 +52,7 @@ class CpuForward:
         return _Head.apply(hidden, self, targets.numpy(), sampling)
 
 
-def pack(sequences: Sequence[Tokens]) -> tuple[list[int], list[int], list[int], list[tuple[int, ...]]]:
+def pack(sequences: Sequence[Tokens]) -> tuple[list[int], list[int], list[int], Sequence[tuple]]:
     """Input ids, their positions, the places that predict a completion's token, and `attention`'s spans."""
     ids, positions, places = list[int](), list[int](), list[int]()
     runs: list[tuple[int, int, int, int]] = []  # each one's first place, length, first position and prefix
@@ -62,43 +69,36 @@ def pack(sequences: Sequence[Tokens]) -> tuple[list[int], list[int], list[int], 
             positions += range(shared, shared + len(own))
             places += range(len(ids) - len(sequence.ids), len(ids))
     spares = itertools.accumulate((start for _, _, start, _ in runs), initial=len(ids))
-    return (
-        ids,
-        positions,
-        places,
-        [(*run, spare, 0, 0, 0, 0, 0) for run, spare in zip(runs, spares, strict=False)],
-    )
+    spans = [(*run[:3], 0, run[3], spare) for run, spare in zip(runs, spares, strict=False)]
+    return ids, positions, places, spans
 
 
 class _Body(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, anchor: Tensor, owner: CpuForward, ids: Array, positions: Array, places: Array
-    ) -> Tensor:
+    def forward(ctx: Any, anchor: Tensor, owner: CpuForward, tokens: Array, places: Array) -> Tensor:
         model, context = owner.model, owner.context
-        embedded = model.embed(ids, positions)
+        embedded = model.embed(tokens, context)
         wanted = model.body.forward(embedded, context)[places]
-        ctx.held = model, context, ids, positions, places, embedded, wanted
+        ctx.held = model, context, tokens, places, embedded, wanted
         return torch.from_numpy(model.last_norm.forward(wanted, context))
 
     @staticmethod
     def backward(ctx: Any, grads: Tensor) -> tuple[None, ...]:
-        model, context, ids, positions, places, embedded, wanted = ctx.held
+        model, context, tokens, places, embedded, wanted = ctx.held
         ctx.held, dy = None, np.zeros_like(embedded)
         dy[places] = model.last_norm.backward(wanted, grads.numpy().copy(), context)
-        model.embed_back(ids, positions, model.body.backward(embedded, dy, context), context)
-        return (None,) * 5
+        model.embed_back(tokens, model.body.backward(embedded, dy, context), context)
+        return (None,) * 4
 
 
 class _Head(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, owner: CpuForward, targets: Array, sampling: Sampling) -> Tensor:
-        weights, scale = owner.model.logits(hidden.detach().numpy()), 1 / sampling.temperature
-        if sampling.truncates:
-            logits = torch.from_numpy(weights)
-            logits.masked_fill_(top_k_top_p_mask(logits, sampling, torch.from_numpy(targets)), -torch.inf)
+        model, scale = owner.model, 1 / sampling.temperature
+        weights = model.logits(hidden.detach().numpy(), owner.context)
         logprobs, sums = empty(len(targets)), empty(len(targets))
-        rows.score(16 * weights.size, weights, scale, targets, logprobs, sums)
+        settings = softmax.settings(model.head.outputs, sampling)
+        softmax.score(16 * weights.size, weights, *settings, targets, logprobs, sums)
         # Less the target's share, a row is the log-prob's slope times -sum / scale.
         weights[np.arange(len(targets)), targets] -= sums
         ctx.owner = owner

@@ -1,37 +1,17 @@
 """The layers that a transformer is made of, each with its forward and backward pass over [token, channel]."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tersely.models.cpu import attention, products, rows
-from tersely.models.cpu.attention import COUNT, PREFIX, SPARE, START
+from tersely.models.cpu import attention, rows
+from tersely.models.cpu.attention import PREFIX, SPARE, START
+from tersely.models.cpu.context import PassContext
 from tersely.models.cpu.kernel import Array, empty
-from tersely.models.cpu.vectors import LANES
-
-# From this many rows on, it pays to rearrange the weights first. A large matrix needs more.
-MANY_ROWS, MANY_ROWS_IF_LARGE, LARGE = 16, 160, 2**16
-# `project_many` is cut to AVX2's registers. Elsewhere the BLAS library has wider ones, or a matrix unit.
-AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
-
-
-@dataclass(slots=True)
-class PassContext:
-    """What the layers share in one pass over some tokens."""
-
-    spans: Array  # see `attention`
-    rope: dict[str | None, Array]  # rotations by kind of layer
-    kept: dict["Layer", Array] | None = None  # inputs, where a backward pass is to follow
-    recompute: bool = False  # keep the layers' inputs only, and run each layer again on the way back
-    grad_of: Callable[[Tensor], Tensor] = torch.zeros_like  # where a parameter's is added up
-    pairs: int = field(init=False)  # of a query and a key
-
-    def __post_init__(self) -> None:
-        self.pairs = int(self.spans[:, COUNT] @ (self.spans[:, START] + self.spans[:, COUNT]))
+from tersely.models.cpu.matrices import Inputs, Matrix
 
 
 class Layer:
@@ -69,8 +49,21 @@ class Chain(Layer):
         return dy
 
 
+class Segment(Chain):
+    """Blocks that keep nothing for the backward pass, which runs them again."""
+
+    def forward(self, x: Array, context: PassContext) -> Array:
+        kept, context.kept = context.kept, None
+        y, context.kept = super().forward(x, context), kept
+        return y
+
+    def backward(self, x: Array, dy: Array, context: PassContext) -> Array:
+        super().forward(x, context)
+        return super().backward(x, dy, context)
+
+
 class Residual(Layer):
-    """The input plus what each branch makes of it."""
+    """A block: the input plus what each branch makes of it."""
 
     def __init__(self, *branches: Chain) -> None:
         self.branches = branches
@@ -80,7 +73,8 @@ class Residual(Layer):
         context.kept = None if context.recompute else kept
         for branch in self.branches:
             added = branch.forward(x, context)
-            y = np.add(added, y, added)
+            context.run(rows.add, 4 * y.size, y, added)
+            y = added
         context.kept = kept
         return y
 
@@ -94,60 +88,6 @@ class Residual(Layer):
         return dx
 
 
-class Matrix:
-    """One linear layer. `flipped` is for weights stored as [input, output]."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, flipped: bool = False) -> None:
-        self.parameter, self.bias, self.flipped = weight, bias, flipped
-        self.weight = weight.detach().T if flipped else weight.detach()
-        self.outputs, inputs = self.weight.shape
-        self.size = self.outputs * inputs
-        self.many = MANY_ROWS_IF_LARGE if self.size >= LARGE else MANY_ROWS
-        self.fits = self.outputs >= LANES and inputs % products.HALF == 0
-        self.biases = np.zeros(self.outputs, np.float32) if bias is None else bias.detach().numpy()
-
-    @cached_property
-    def rows(self) -> Array:
-        return self.weight.contiguous().numpy()
-
-    def write(self, x: Array, y: Array, first: int) -> None:
-        """Into the columns of `y` from `first` on."""
-        if self.fits and (len(x) < self.many or AVX2):
-            kernel = products.project if len(x) < self.many else products.project_many
-            kernel((len(x) + 3) * self.size, x, self.rows, self.biases, y, first)
-        else:
-            out = torch.from_numpy(y[:, first : first + self.outputs])
-            torch.addmm(torch.from_numpy(self.biases), torch.from_numpy(x), self.weight.T, out=out)
-
-    def backward(self, x: Tensor, dy: Tensor, dx: Tensor | None, context: PassContext) -> Tensor:
-        """The backward pass, which adds to `dx` if there is one."""
-        if self.parameter.requires_grad:
-            context.grad_of(self.parameter).addmm_(*((x.T, dy) if self.flipped else (dy.T, x)))
-        if self.bias is not None and self.bias.requires_grad:
-            context.grad_of(self.bias).add_(dy.sum(0))
-        return dy @ self.weight if dx is None else dx.addmm_(dy, self.weight)
-
-
-class Adapted(Matrix):
-    """A frozen matrix plus `scale * up @ down`, as LoRA has it."""
-
-    def __init__(self, base: Matrix, down: Matrix, up: Matrix, scale: float) -> None:
-        self.base, self.down, self.up, self.scale, self.outputs = base, down, up, scale, base.outputs
-
-    def write(self, x: Array, y: Array, first: int) -> None:
-        self.base.write(x, y, first)
-        self.up.write(self._narrow(x), added := empty(len(x), self.outputs), 0)
-        y[:, first : first + self.outputs] += added
-
-    def backward(self, x: Tensor, dy: Tensor, dx: Tensor | None, context: PassContext) -> Tensor:
-        narrow = self.up.backward(torch.from_numpy(self._narrow(x.numpy())), dy, None, context)
-        return self.down.backward(x, narrow * self.scale, self.base.backward(x, dy, dx, context), context)
-
-    def _narrow(self, x: Array) -> Array:
-        self.down.write(x, narrow := empty(len(x), self.down.outputs), 0)
-        return narrow * self.scale
-
-
 class Linear(Layer):
     """Matrices that read the same input, with their outputs side by side."""
 
@@ -156,9 +96,9 @@ class Linear(Layer):
         self.width = sum(self.widths)
 
     def forward(self, x: Array, context: PassContext) -> Array:
-        y, first = empty(len(x), self.width), 0
+        inputs, y, first = Inputs(x, context), context.empty(len(x), self.width), 0
         for matrix in self.matrices:
-            matrix.write(x, y, first)
+            matrix.write(inputs, y, first)
             first += matrix.outputs
         return y
 
@@ -177,19 +117,23 @@ class Norm(Layer):
 
     def __init__(self, gain: Tensor, bias: Tensor | None, centred: bool, epsilon: float, base: float) -> None:
         self.parameters, affine = (gain, bias), np.zeros((2, len(gain)), np.float32)
-        affine[0] = gain.detach().numpy() + base
+        affine[0] = gain.detach().float().numpy() + base
         if bias is not None:
-            affine[1] = bias.detach().numpy()
-        self.settings = affine, centred, epsilon
+            affine[1] = bias.detach().float().numpy()
+        self.settings = affine, centred, float(epsilon)
 
     def forward(self, x: Array, context: PassContext) -> Array:
-        y = empty(*x.shape)
-        rows.normalise(8 * x.size, x, *self.settings, y)
+        self.write(x, y := context.empty(*x.shape), (0, x.shape[1]), context)
         return y
 
-    def backward(self, x: Array, dy: Array, context: PassContext) -> Array:
+    def write(self, x: Array, y: Array, columns: tuple[int, int], context: PassContext) -> None:
+        context.run(rows.normalise, 8 * x.size, x, *self.settings, *columns, y)
+
+    def backward(
+        self, x: Array, dy: Array, context: PassContext, columns: tuple[int, int] | None = None
+    ) -> Array:
         sums = torch.zeros(torch.get_num_threads(), *self.settings[0].shape)
-        rows.normalise_back(16 * x.size, x, *self.settings, dy, sums.numpy())
+        rows.normalise_back(16 * x.size, x, *self.settings, *(columns or (0, x.shape[1])), dy, sums.numpy())
         for parameter, slope in zip(self.parameters, sums.sum(0), strict=True):
             if parameter is not None and parameter.requires_grad:
                 context.grad_of(parameter).add_(slope)
@@ -202,17 +146,17 @@ class Sections(Layer):
     cheap = True
 
     def __init__(self, norms: Sequence[Norm], widths: Sequence[int]) -> None:
-        self.sections = [(norm, slice(sum(widths[:i]), sum(widths[: i + 1]))) for i, norm in enumerate(norms)]
+        self.sections = [(norm, (sum(widths[:i]), sum(widths[: i + 1]))) for i, norm in enumerate(norms)]
 
     def forward(self, x: Array, context: PassContext) -> Array:
-        y = x.copy()
+        context.run(rows.copy, 4 * x.size, x, y := context.empty(*x.shape))
         for norm, columns in self.sections:
-            y[:, columns] = norm.forward(x[:, columns].copy(), context)
+            norm.write(x, y, columns, context)
         return y
 
     def backward(self, x: Array, dy: Array, context: PassContext) -> Array:
         for norm, columns in self.sections:
-            dy[:, columns] = norm.backward(x[:, columns].copy(), dy[:, columns].copy(), context)
+            norm.backward(x, dy, context, columns)
         return dy
 
 
@@ -223,8 +167,8 @@ class Activation(Layer):
     cheap = True
 
     def forward(self, x: Array, context: PassContext) -> Array:
-        y = empty(len(x), x.shape[1] // (1 + self.gated))
-        rows.activate(24 * y.size, x, self.terms, y)
+        y = context.empty(len(x), x.shape[1] // (1 + self.gated))
+        context.run(rows.activate, 32 * y.size, x, self.terms, y)
         return y
 
     def backward(self, x: Array, dy: Array, context: PassContext) -> Array:
@@ -235,22 +179,26 @@ class Activation(Layer):
 @dataclass(eq=False)
 class Attention(Layer):
     layer: int
-    columns: Array  # see `attention`
-    width: int  # of the output
+    columns: Array  # see `attention`, like the next
+    kind: Array
+    channels: int
     rotation: str | None  # a key of `PassContext.rope`
     window: int
     scale: float
 
     def forward(self, x: Array, context: PassContext) -> Array:
-        y, heads = empty(len(x), self.width), (context.spans, self.columns, context.rope[self.rotation])
-        attention.attend(8 * context.pairs * self.width, x, *heads, self.layer, self.window, self.scale, y)
+        y = context.empty(len(x), self.columns[:, 2:].size * self.channels)
+        given = x, context.spans, self.columns, context.rope[self.rotation], self.kind, self.layer
+        if context.spans[0, attention.TABLE]:
+            context.run(attention.remember, 32 * x.size, *given, self.channels)
+        context.run(attention.attend, 8 * context.pairs * y.shape[1], *given, self.window, self.scale, y)
         return y
 
     def backward(self, x: Array, dy: Array, context: PassContext) -> Array:
         spans, heads = context.spans, (context.spans, self.columns, context.rope[self.rotation])
         dx = empty(len(x) + spans[:, START].sum(), x.shape[1])
         dx[len(x) :] = 0
-        attention.attend_back(8 * context.pairs * self.width, x, *heads, self.window, self.scale, dy, dx)
+        attention.attend_back(8 * context.pairs * dy.shape[1], x, *heads, self.window, self.scale, dy, dx)
         for prefix, spare, count in spans[spans[:, START] > 0][:, [PREFIX, SPARE, START]]:
             dx[prefix : prefix + count] += dx[spare : spare + count]
         return dx[: len(x)]

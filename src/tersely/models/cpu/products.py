@@ -1,46 +1,136 @@
-"""Matrix products in shapes that a BLAS library does slowly."""
-
-from numba import prange
+"""fp32 matrix products in shapes that a BLAS library does slowly."""
 
 from tersely.models.cpu.kernel import Array, Kernel, Pointer, Vector, helper, padded, release, scratch, share
-from tersely.models.cpu.vectors import LANES, at, fill, fill_half, load, load_half, prefetch, store, total
+from tersely.models.cpu.tiles import SUMS, TALLEST, multiply
+from tersely.models.cpu.vectors import LANES, at, fill_half, load, load_half, prefetch, store, total
 
 HALF = LANES // 2
 PACKED = 2**16  # floats of rearranged weights, which stay in the second-level cache
 AHEAD = 256  # floats between the weights being read and those being fetched
-
-# A start, then the steps from one row and from one column to the next.
-Matrix = tuple[Pointer, int, int]
-# Where to start fetching what is needed next, and how far to go on at each turn of a loop.
-Fetch = tuple[Pointer, int]
+STRIPE = 48  # rows whose inputs stay in the first-level cache, for a small matrix
 
 
 @Kernel
-def project(parts: int, inputs: Array, weights: Array, biases: Array, outputs: Array, first: int) -> None:
-    """`outputs[:, first:] = inputs @ weights.T + biases` for a few rows whose width is a multiple of HALF.
+def to_panels(part: int, parts: int, weights: Array, scale: float, panels: Array) -> None:
+    for panel in share(part, parts, len(panels)):
+        for k in range(weights.shape[1]):
+            for lane in range(LANES):
+                panels[panel, k, lane] = scale * weights[min(panel * LANES + lane, len(weights) - 1), k]
+
+
+@Kernel
+def project_panels(
+    part: int, parts: int, inputs: Array, panels: Array, biases: Array, outputs: Array, first: int, add: bool
+) -> None:
+    """`outputs[:, first:] = inputs @ weights.T + biases`, or `+=`, for weights as [panel, input, LANES].
+
+    A row's result is the same to the last bit in any batch.
+    """
+    (rows, width), count, step = inputs.shape, len(biases), outputs.shape[1]
+    across = (len(panels) + 3) // 4
+    for item in share(part, parts, across * ((rows + STRIPE - 1) // STRIPE)):
+        top, column = item // across * STRIPE, item % across * 4 * LANES
+        x, y = at(inputs, top * width), at(outputs, top * step + first + column)
+        shape = min(STRIPE, rows - top), min(4 * LANES, count - column), width
+        _project(y, step, x, at(panels, column * width), at(biases, column), shape, add)
+
+
+@helper
+def _project(
+    y: Pointer, step: int, x: Pointer, panels: Pointer, b: Pointer, shape: tuple[int, int, int], add: bool
+) -> None:
+    rows, count, width = shape
+    whole = count // LANES * LANES
+    for row in range(rows):
+        for k in range(0, whole, LANES):
+            store(y, row * step + k, load(b, k) + load(y, row * step + k) if add else load(b, k))
+    multiply((y, step, LANES), (x, width, 1), (panels, LANES, LANES * width), rows, whole, width, True, 0)
+    if whole < count:
+        held, sums = scratch(rows * LANES)
+        last = at(panels, whole * width), LANES, 0
+        multiply((sums, LANES, 0), (x, width, 1), last, rows, LANES, width, False, 0)
+        for row in range(rows):
+            for k in range(whole, count):
+                y[row * step + k] = sums[row * LANES + k - whole] + b[k] + (y[row * step + k] if add else 0)
+        release(held)
+
+
+@Kernel
+def project_many(
+    part: int, parts: int, inputs: Array, weights: Array, biases: Array, outputs: Array, first: int
+) -> None:
+    """For many rows, with weights as they lie."""
+    (rows, width), count, step = inputs.shape, len(weights), outputs.shape[1]
+    own, at_once = share(part, parts, padded(count) // LANES), max(1, PACKED // (LANES * width))
+    held, packed = scratch(min(at_once, len(own)) * LANES * width)
+    for start in range(own.start, own.stop, at_once):
+        panels = min(at_once, own.stop - start)
+        column = start * LANES
+        columns = min(panels * LANES, count - column)
+        for panel in range(panels):
+            w = at(weights, (column + panel * LANES) * width)
+            _transpose(at(packed, panel * LANES * width), w, width, min(LANES, columns - panel * LANES))
+        for top in range(0, rows, 2 * TALLEST):
+            x, y = at(inputs, top * width), at(outputs, top * step + first + column)
+            _project(
+                y, step, x, packed, at(biases, column), (min(2 * TALLEST, rows - top), columns, width), False
+            )
+    release(held)
+
+
+@helper
+def _transpose(panel: Pointer, rows: Pointer, width: int, count: int) -> None:
+    for lane in range(count):
+        for k in range(width):
+            panel[k * LANES + lane] = rows[lane * width + k]
+
+
+@Kernel
+def project(
+    part: int, parts: int, inputs: Array, weights: Array, biases: Array, outputs: Array, first: int
+) -> None:
+    """For a few rows whose width is a multiple of HALF.
 
     The weights are read once and where they lie, and the next ones arrive while these are in use.
     """
     (rows, width), count, step = inputs.shape, len(weights), outputs.shape[1]
-    panels = rows // LANES
-    for part in prange(parts):
-        held, packed = scratch(panels * LANES * width + 6 * LANES)
-        sums = at(packed, panels * LANES * width)
-        for panel in range(panels):
-            _transpose(at(packed, panel * LANES * width), at(inputs, panel * LANES * width), width)
-        for six in share(part, parts, (count + 5) // 6):
-            column = min(6 * six, count - 6)
-            w, b, y = at(weights, column * width), at(biases, column), at(outputs, first + column)
-            for panel in range(panels):  # the weights take the rows' part, so the sums come out transposed
-                fetch = at(w, 6 * width + panel * 6 * width // panels), 5 // panels + 1
-                _six_rows(w, at(packed, panel * LANES * width), fill(0), sums, width, LANES, fetch)
-                for row in range(LANES):
-                    for k in range(6):
-                        y[(panel * LANES + row) * step + k] = sums[k * LANES + row] + b[k]
-            x, y = at(inputs, panels * LANES * width), at(y, panels * LANES * step)
-            for k in (0, 3):
-                _few_rows(x, at(w, k * width), at(b, k), at(y, k), width, step, rows % LANES)
-        release(held)
+    panels = (rows + SPARE_LANES) // LANES
+    across = min(rows, panels * LANES)
+    held, packed = scratch(panels * LANES * (width + 6))
+    sums = at(packed, panels * LANES * width)
+    for top in range(0, across, LANES):
+        _transpose(at(packed, top * width), at(inputs, top * width), width, min(LANES, across - top))
+    for six in share(part, parts, (count + 5) // 6):
+        column = min(6 * six, count - 6)
+        w, b, y = at(weights, column * width), at(biases, column), at(outputs, first + column)
+        if panels:  # the weights take the rows' part, so the sums come out transposed
+            _six_outputs(sums, w, packed, panels, width)
+            for row in range(across):
+                for k in range(6):
+                    y[row * step + k] = sums[k * panels * LANES + row] + b[k]
+        x, y = at(inputs, across * width), at(y, across * step)
+        for k in (0, 3):
+            _few_rows(x, at(w, k * width), at(b, k), at(y, k), width, step, rows - across)
+    release(held)
+
+
+SPARE_LANES = 6 if SUMS > 6 else 2  # a panel with this many lanes empty is still the quicker way
+STRETCH = 96  # inputs
+
+
+@helper
+def _six_outputs(sums: Pointer, w: Pointer, packed: Pointer, panels: int, width: int) -> None:
+    """A stretch at a time, each of which first asks for as much of the next six outputs' weights."""
+    for start in range(0, width, STRETCH):
+        depth = min(STRETCH, width - start)
+        for k in range(6 * start, 6 * (start + depth), LANES):
+            prefetch(w, 6 * width + k)
+        c, b = (sums, panels * LANES, LANES), (at(packed, start * LANES), LANES, LANES * width)
+        multiply(c, (at(w, start), width, 1), b, 6, panels * LANES, depth, start > 0, 0)
+
+
+# Where to start fetching what is needed next, and how far to go on at each turn of a loop.
+Fetch = tuple[Pointer, int]
 
 
 @helper
@@ -97,89 +187,3 @@ def _one_row(x: Pointer, w: Pointer, b: Pointer, y: Pointer, width: int) -> None
 @helper
 def _finish(y: Pointer, b: Pointer, first: Vector, second: Vector, third: Vector) -> None:
     y[0], y[1], y[2] = total(first) + b[0], total(second) + b[1], total(third) + b[2]
-
-
-@Kernel
-def project_many(
-    parts: int, inputs: Array, weights: Array, biases: Array, outputs: Array, first: int
-) -> None:
-    """`project` for six rows or more. A last tile or panel that would stick out overlaps the one before."""
-    (rows, width), count, step = inputs.shape, len(weights), outputs.shape[1]
-    at_once = max(1, PACKED // (LANES * width))
-    for part in prange(parts):
-        own = share(part, parts, padded(count) // LANES)
-        held, packed = scratch(min(at_once, len(own)) * LANES * width)
-        for start in range(own.start, own.stop, at_once):
-            panels = min(at_once, own.stop - start)
-            for panel in range(panels):
-                w = at(weights, min((start + panel) * LANES, count - LANES) * width)
-                _transpose(at(packed, panel * LANES * width), w, width)
-            for tile in range(0, rows, 6):
-                row = min(tile, rows - 6)
-                for panel in range(panels):
-                    column = min((start + panel) * LANES, count - LANES)
-                    x, y = at(inputs, row * width), at(outputs, row * step + first + column)
-                    _six_rows(
-                        x,
-                        at(packed, panel * LANES * width),
-                        load(at(biases, column), 0),
-                        y,
-                        width,
-                        step,
-                        (x, 0),
-                    )
-        release(held)
-
-
-@helper
-def _transpose(panel: Pointer, w: Pointer, width: int) -> None:
-    for k in range(width):
-        for lane in range(LANES):
-            panel[k * LANES + lane] = w[lane * width + k]
-
-
-@helper
-def _six_rows(
-    x: Pointer, panel: Pointer, start: Vector, y: Pointer, width: int, step: int, fetch: Fetch
-) -> None:
-    s0 = s1 = s2 = s3 = s4 = s5 = start
-    for pair in range(0, width, 2):
-        prefetch(fetch[0], pair * fetch[1])
-        for k in (pair, pair + 1):
-            v = load(panel, k * LANES)
-            s0, s1, s2 = s0 + x[k] * v, s1 + x[width + k] * v, s2 + x[2 * width + k] * v
-            s3, s4, s5 = s3 + x[3 * width + k] * v, s4 + x[4 * width + k] * v, s5 + x[5 * width + k] * v
-    for row, sums in enumerate((s0, s1, s2, s3, s4, s5)):
-        store(y, row * step, sums)
-
-
-@helper
-def multiply(
-    c: Matrix, a: Matrix, b: Matrix, rows: int, columns: int, depth: int, add: bool, ahead: int
-) -> None:
-    """`c = a @ b`, or `c += a @ b`, on storage rounded up to four rows and LANES columns.
-
-    In `b` and `c`, LANES columns lie side by side, and the column step leads to the next LANES.
-    What lies `ahead` of `b` is fetched meanwhile.
-    """
-    (cs, c_row, c_panel), (as_, a_row, a_column), (bs, b_row, b_panel) = c, a, b
-    for panel in range((columns + LANES - 1) // LANES):
-        for row in range(0, rows, 4):
-            x, y, z = at(as_, row * a_row), at(bs, panel * b_panel), at(cs, row * c_row + panel * c_panel)
-            s0 = s1 = s2 = s3 = fill(0)
-            if add:
-                s0, s1, s2, s3 = load(z, 0), load(z, c_row), load(z, 2 * c_row), load(z, 3 * c_row)
-            for _ in range(depth):
-                prefetch(y, ahead)
-                v = load(y, 0)
-                s0, s1, s2, s3 = (
-                    s0 + x[0] * v,
-                    s1 + x[a_row] * v,
-                    s2 + x[2 * a_row] * v,
-                    s3 + x[3 * a_row] * v,
-                )
-                x, y = at(x, a_column), at(y, b_row)
-            store(z, 0, s0)
-            store(z, c_row, s1)
-            store(z, 2 * c_row, s2)
-            store(z, 3 * c_row, s3)

@@ -1,6 +1,7 @@
 """Pointers and SIMD vectors of float32 for Numba, which has neither and cannot vectorise `exp`.
 
 LLVM maps a vector to whatever registers the processor has. Nothing here checks a bound.
+NumPy has no bf16, so an array of uint16 stands for one, and is widened as it is read.
 """
 
 import math
@@ -14,9 +15,10 @@ from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16  # of `load`; `load_half` has half as many
-FLOAT, INT = ir.FloatType(), ir.IntType(32)
+FLOAT, BYTE, SHORT, INT, LONG = ir.FloatType(), *map(ir.IntType, (8, 16, 32, 64))
 POINTER = types.CPointer(types.float32)
-LOOSE = ("contract", "reassoc", "nsz", "arcp")  # not "fast", which may assume that NaN never occurs
+# Sums are never reordered, so a row's result does not depend on which loop it falls in.
+FUSED = ("contract",)
 
 
 class Vector(types.Type):
@@ -33,26 +35,55 @@ class _Model(models.PrimitiveModel):
 
 @intrinsic
 def at(_: Any, source: Any, offset: Any) -> Any:
-    """The pointer that is `offset` floats past another, an array's start or an integer address."""
+    """The pointer that is `offset` elements past another, or past an array's start."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = args[0]
-        if isinstance(source, types.Array):
-            start = context.make_array(source)(context, builder, start).data
-        elif isinstance(source, types.Integer):
-            start = builder.inttoptr(start, FLOAT.as_pointer())
+        is_array = isinstance(source, types.Array)
+        start = context.make_array(source)(context, builder, args[0]).data if is_array else args[0]
         return builder.gep(start, [args[1]])
 
-    return POINTER(source, types.intp), build
+    return types.CPointer(source.dtype)(source, types.intp), build
+
+
+@intrinsic
+def pointer_like(_: Any, example: Any, address: Any) -> Any:
+    """A pointer to elements of the example's type."""
+    kind = types.CPointer(example.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(kind))
+
+    return kind(example, types.intp), build
+
+
+@intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    return types.intp(pointer), lambda context, builder, signature, args: builder.ptrtoint(args[0], LONG)
+
+
+def read(builder: Any, place: Any, element: Any, lanes: int) -> Any:
+    return builder.load(builder.bitcast(place, ir.VectorType(element, lanes).as_pointer()), align=1)
+
+
+def write(builder: Any, place: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(place, value.type.as_pointer()), align=1)
+
+
+def read_floats(builder: Any, place: Any, kind: Any, lanes: int) -> Any:
+    """From a pointer of that Numba type."""
+    if kind == POINTER:
+        return read(builder, place, FLOAT, lanes)
+    integers = ir.VectorType(INT, lanes)
+    bits = builder.shl(builder.zext(read(builder, place, SHORT, lanes), integers), integers(16))
+    return builder.bitcast(bits, ir.VectorType(FLOAT, lanes))
 
 
 def _loader(lanes: int) -> Any:
     def load(_: Any, pointer: Any, offset: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            place = builder.gep(args[0], [args[1]], inbounds=True)
-            return builder.load(builder.bitcast(place, ir.VectorType(FLOAT, lanes).as_pointer()), align=4)
+            return read_floats(builder, builder.gep(args[0], [args[1]], inbounds=True), pointer, lanes)
 
-        return Vector(lanes)(POINTER, types.intp), build
+        return Vector(lanes)(pointer, types.intp), build
 
     return intrinsic(load)
 
@@ -60,7 +91,7 @@ def _loader(lanes: int) -> Any:
 def _filler(lanes: int) -> Any:
     def fill(_: Any, value: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return _spread(context, builder, args[0], value, lanes)
+            return _as_vector(context, builder, args[0], value, lanes)
 
         return Vector(lanes)(value), build
 
@@ -74,36 +105,68 @@ fill, fill_half = _filler(LANES), _filler(LANES // 2)
 @intrinsic
 def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        place = builder.gep(args[0], [args[1]], inbounds=True)
-        builder.store(args[2], builder.bitcast(place, args[2].type.as_pointer()), align=4)
+        write(builder, builder.gep(args[0], [args[1]], inbounds=True), args[2])
 
     return types.void(POINTER, types.intp, vector), build
 
 
 @intrinsic
-def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
-    """Start fetching a place into the cache. It need not exist."""
+def get(_: Any, pointer: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.load(builder.gep(args[0], [args[1]]))
+        if pointer == POINTER:
+            return value
+        return builder.bitcast(builder.shl(builder.zext(value, INT), INT(16)), FLOAT)
+
+    return types.float32(pointer, types.intp), build
+
+
+@intrinsic
+def put(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
+    """Store one number, as the nearest bf16 if the pointer is to those."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _call(builder, "prefetch.p0", ir.VoidType(), builder.gep(args[0], [args[1]]), INT(0), INT(3), INT(1))
+        stored = args[2]
+        if pointer != POINTER:
+            rounded = builder.add(builder.bitcast(stored, INT), INT(0x8000))
+            stored = builder.trunc(builder.lshr(rounded, INT(16)), SHORT)
+        builder.store(stored, builder.gep(args[0], [args[1]]))
 
-    return types.void(POINTER, types.intp), build
+    return types.void(pointer, types.intp, types.float32), build
+
+
+def fetch(builder: Any, place: Any) -> None:
+    """Start fetching a place into the cache. It need not exist."""
+    byte = builder.bitcast(place, BYTE.as_pointer())
+    call(builder, "prefetch.p0", ir.VoidType(), byte, INT(0), INT(3), INT(1))
 
 
 @intrinsic
-def total(_: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"vector.reduce.fadd.v{vector.lanes}f32", FLOAT, FLOAT(-0.0), args[0])
+def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        fetch(builder, builder.gep(args[0], [args[1]]))
 
-    return types.float32(vector), build
+    return types.void(pointer, types.intp), build
 
 
-@intrinsic
-def highest(_: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"vector.reduce.fmax.v{vector.lanes}f32", FLOAT, args[0])
+def partners(builder: Any, vector: Any, distance: int) -> Any:
+    """Lanes that are `distance` apart change places. It is a power of two."""
+    lanes = vector.type.count
+    order = ir.VectorType(INT, lanes)([lane ^ distance for lane in range(lanes)])
+    return builder.shuffle_vector(vector, vector, order)
 
-    return types.float32(vector), build
+
+def _reducer(combine: Callable[..., Any]) -> Any:
+    def reduce(_: Any, vector: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value, distance = args[0], vector.lanes
+            while distance := distance // 2:
+                value = combine(builder, value, partners(builder, value, distance), flags=FUSED)
+            return builder.extract_element(value, INT(0))
+
+        return types.float32(vector), build
+
+    return intrinsic(reduce)
 
 
 @intrinsic
@@ -113,31 +176,38 @@ def exp(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         floats, integers = args[0].type, ir.VectorType(INT, vector.lanes)
         x = _choose("<")(builder, _choose(">")(builder, args[0], floats(-88.0)), floats(88.0))
-        n = _call(builder, f"rint.v{vector.lanes}f32", floats, builder.fmul(x, floats(1 / math.log(2))))
+        n = call(builder, f"rint.v{vector.lanes}f32", floats, builder.fmul(x, floats(1 / math.log(2))))
         for part in (0.693359375, math.log(2) - 0.693359375):  # the first part's multiples are exact
-            x = builder.fsub(x, builder.fmul(n, floats(part), flags=LOOSE[:1]), flags=LOOSE[:1])
+            x = multiply_add(builder, n, floats(-part), x)
         series = floats(1 / math.factorial(6))
         for power in range(5, -1, -1):
-            term = floats(1 / math.factorial(power))
-            series = builder.fadd(builder.fmul(series, x, flags=LOOSE[:1]), term, flags=LOOSE[:1])
+            series = multiply_add(builder, series, x, floats(1 / math.factorial(power)))
         bits = builder.shl(builder.add(builder.fptosi(n, integers), integers(127)), integers(23))
         return builder.fmul(series, builder.bitcast(bits, floats))
 
     return vector(vector), build
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """One of LLVM's intrinsics."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    function = get_or_insert_function(builder.module, kind, f"llvm.{name}")
-    return builder.call(function, args, fastmath=() if isinstance(result, ir.VoidType) else LOOSE)
+    return builder.call(get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+def multiply_add(builder: Any, one: Any, other: Any, added: Any) -> Any:
+    return builder.fadd(builder.fmul(one, other, flags=FUSED), added, flags=FUSED)
+
+
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+    first = builder.insert_element(empty, value, INT(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(INT, lanes)(0))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
     if isinstance(kind, Vector):
         return value
-    empty = ir.VectorType(FLOAT, lanes)(ir.Undefined)
-    first = builder.insert_element(empty, context.cast(builder, value, kind, types.float32), INT(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(INT, lanes)(0))
+    return broadcast(builder, context.cast(builder, value, kind, types.float32), lanes)
 
 
 def _choose(relation: str) -> Callable[..., Any]:
@@ -159,9 +229,10 @@ def _define(function: Callable[..., Any], instruction: Callable[..., Any]) -> No
     @lower_builtin(function, types.Number, Vector)
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs, lanes = zip(args, signature.args, strict=True), signature.return_type.lanes
-        return instruction(builder, *(_spread(context, builder, *pair, lanes) for pair in pairs), flags=LOOSE)
+        return instruction(builder, *(_as_vector(context, builder, *p, lanes) for p in pairs), flags=FUSED)
 
 
+total, highest = _reducer(ir.IRBuilder.fadd), _reducer(_choose(">"))
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.iadd, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)

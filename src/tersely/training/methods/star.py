@@ -39,7 +39,7 @@ class StarStage(SamplingStage):
 class StarTrainer(Trainer[StarStage]):
     def __init__(self, stage: StarStage, context: StageContext) -> None:
         super().__init__(stage, context)
-        self.teacher = context.loader.sampler(context.loader.open(stage.teacher)) if stage.teacher else None
+        self.teacher = context.loader.sampler(context.loader.teacher(stage.teacher)) if stage.teacher else None
 
     def train_step(self, update: int) -> Iterator[Logs]:
         context = self.context
