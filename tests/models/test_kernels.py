@@ -18,12 +18,10 @@ from tersely.models.logprobs import compute_logprobs
 
 
 @pytest.mark.parametrize("way", ["kernels", "threads"])
-@pytest.mark.parametrize("avx2", [False, True])
 @pytest.mark.parametrize(
-    ("outputs", "inputs"), [(16, 8), (17, 40), (5, 16), (20, 12), (301, 264), (35, 4104)]
+    ("outputs", "inputs"), [(16, 8), (17, 40), (5, 16), (20, 12), (17, 48), (301, 272), (35, 4112)]
 )
-def test_products_fill_their_own_columns_and_no_others(outputs, inputs, way, avx2, path, monkeypatch):
-    monkeypatch.setattr(matrices, "AVX2", avx2)
+def test_products_fill_their_own_columns_and_no_others(outputs, inputs, way, path):
     path(way)
     torch.manual_seed(0)
     layer = torch.nn.Linear(inputs, outputs)

@@ -1,10 +1,12 @@
-"""Write a Llama or GPT-NeoX model as an fp32 GGUF file."""
+"""Write a Llama, SmolLM3 or GPT-NeoX model as a GGUF file."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import gguf
 import torch
+from huggingface_hub import cached_assets_path
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
@@ -22,11 +24,11 @@ def add_tokenizer(writer: gguf.GGUFWriter, source: str) -> None:
     writer.add_chat_template(tokenizer.chat_template)
 
 
-def convert(source: str, path: Path, chat: bool = False) -> None:
+def convert(source: str, path: Path, chat: bool = False, fp32: bool = True) -> None:
     """Prompts that go as ids need no tokenizer. `chat` adds SmolLM2's."""
-    network = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-    config, llama = network.config, network.config.model_type == "llama"
-    architecture = gguf.MODEL_ARCH.LLAMA if llama else gguf.MODEL_ARCH.GPTNEOX
+    network = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32 if fp32 else torch.bfloat16)
+    config, llama = network.config, network.config.model_type != "gpt_neox"
+    architecture = gguf.MODEL_ARCH[config.model_type.replace("_", "").upper()]
     heads, rope = config.num_attention_heads, config.rope_parameters
     channels = config.hidden_size // heads
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
@@ -57,8 +59,24 @@ def convert(source: str, path: Path, chat: bool = False) -> None:
         elif "query_key_value" in name:  # and wants all the queries, then the keys, then the values
             tensor = tensor.unflatten(0, (heads, 3, channels)).transpose(0, 1).flatten(0, 2)
         if not (llama and name == "lm_head.weight" and config.tie_word_embeddings):
-            writer.add_tensor(names.get_name(name, (".weight", ".bias")), tensor.numpy())
+            own = names.get_name(name, (".weight", ".bias"))
+            if fp32 or tensor.ndim == 1:
+                writer.add_tensor(own, tensor.float().numpy())
+            else:
+                writer.add_tensor(own, tensor.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def converted(source: str, kind: str, programs: str) -> Path:
+    """As F32, or as llama.cpp's `programs` quantize it. A Hub model's files are kept for the next run."""
+    path = cached_assets_path("tersely", "benchmarks", source.strip("/")) / f"{kind}.gguf"
+    if Path(source).exists() or not path.exists():
+        convert(source, whole := path.with_name("whole"), fp32=kind == "F32")
+        if kind == "F32":
+            return whole.replace(path)
+        subprocess.run([Path(programs, "llama-quantize"), whole, path, kind], check=True, capture_output=True)
+        whole.unlink()
+    return path

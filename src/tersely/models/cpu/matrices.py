@@ -13,9 +13,6 @@ from tersely.models.cpu.tiles import RECORD
 from tersely.models.cpu.vectors import LANES
 
 SMALL = 2**17  # weights; so few are copied into the order in which they are read
-MANY_ROWS = 160  # from here on, it pays to rearrange larger ones too
-# There `project_many` is quicker than the BLAS library, which elsewhere has wider registers or a matrix unit.
-AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 class Inputs:
@@ -54,21 +51,16 @@ class Fp32Matrix:
         self.weight = weight.detach().T if flipped else weight.detach()
         self.outputs, inputs = self.weight.shape
         self.size, self.biases = self.outputs * inputs, _biases(bias, self.outputs)
-        self.in_place = self.size > SMALL and self.outputs >= LANES and inputs % products.HALF == 0
+        self.in_place = self.size > SMALL and self.outputs >= LANES and inputs % LANES == 0
         self.stored = dict[str, Array]()
 
     def write(self, x: Inputs, y: Array, first: int) -> None:
-        count, context = len(x.rows), x.context
         if not self.in_place:
-            self.write_panels(x, y, first, add=False)
-        elif count < MANY_ROWS or AVX2:
-            if "rows" not in self.stored:
-                self.stored["rows"] = as_array(self.weight)
-            kernel = products.project if count < MANY_ROWS else products.project_many
-            context.run(kernel, (count + 3) * self.size, x.rows, self.stored["rows"], self.biases, y, first)
-        else:
-            out = torch.from_numpy(y[:, first : first + self.outputs])
-            torch.addmm(torch.from_numpy(self.biases), torch.from_numpy(x.rows), self.weight.T, out=out)
+            return self.write_panels(x, y, first, add=False)
+        if "rows" not in self.stored:
+            self.stored["rows"] = as_array(self.weight)
+        work = (len(y) + 3) * self.size
+        return x.context.run(products.project, work, x.rows, self.stored["rows"], self.biases, y, first)
 
     def write_panels(self, x: Inputs, y: Array, first: int, add: bool, scale: float = 1.0) -> None:
         if "panels" not in self.stored:

@@ -3,6 +3,7 @@
 Whatever the shape, an output's terms are added in the same order.
 """
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ from tersely.models.cpu.kernel import Pointer, helper
 from tersely.models.cpu.vectors import (
     BYTE,
     FLOAT,
+    FUSED,
     INT,
     LANES,
     LONG,
@@ -33,6 +35,8 @@ from tersely.models.cpu.vectors import (
 _LISTED = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 FEATURES = {feature[1:] for feature in _LISTED.split(",") if feature.startswith("+")}
 TALLEST, SUMS = (8, 24) if "avx512f" in FEATURES else (6, 6)  # an fp32 tile's most rows, and most vectors
+
+DOT_LANES, DOT_ROWS, DOT_OUTPUTS = (16, 4, 6) if "avx512f" in FEATURES else (8, 4, 3)
 
 GROUP = 32  # outputs whose 8-bit weights are stored together, as [input // 4, output, input % 4]
 BLOCK = 256  # inputs that share a scale, at most
@@ -125,6 +129,59 @@ def multiply(
             _float_tile(z, x, y, 10 * min(tall, rows - row) + wide, depth, add, ahead)
             row += tall
         panel += wide
+
+
+@intrinsic
+def dot_tile(_: Any, y: Any, x: Any, w: Any, biases: Any, shape: Any, fetching: Any) -> Any:
+    """DOT_OUTPUTS outputs for a few rows. The shape is the rows, their width, and the step between `y`'s.
+
+    `fetching` is how far ahead to start fetching weights, and how far to go on for each vector of them read.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        y, x, w, biases = args[:4]
+        (rows, width, step), (ahead, pace) = (cgutils.unpack_tuple(builder, each) for each in args[4:])
+        outputs, zeros = range(DOT_OUTPUTS), ir.VectorType(FLOAT, DOT_LANES)(0.0)
+
+        def emit(rows: int) -> None:
+            sums = {(r, o): cgutils.alloca_once_value(builder, zeros) for r in range(rows) for o in outputs}
+            with cgutils.for_range(builder, builder.udiv(width, LONG(DOT_LANES))) as loop:
+
+                def vector(start: Any, row: int) -> Any:
+                    return read(builder, _place(builder, start, (row, width), (loop.index, DOT_LANES)), FLOAT, DOT_LANES)
+
+                coming = _place(builder, w, (1, ahead), (loop.index, builder.mul(pace, LONG(DOT_OUTPUTS))))
+                for line in range(0, DOT_OUTPUTS * DOT_LANES, LANES):
+                    fetch(builder, _place(builder, coming, (1, line)))
+                weights = [vector(w, output) for output in outputs]
+                for row in range(rows):
+                    inputs = vector(x, row)
+                    for output in outputs:
+                        held = sums[row, output]
+                        builder.store(multiply_add(builder, inputs, weights[output], builder.load(held)), held)
+            bias = read(builder, biases, FLOAT, DOT_OUTPUTS)
+            for row in range(rows):
+                totals = _totals(builder, [builder.load(sums[row, output]) for output in outputs])
+                write(builder, _place(builder, y, (row, step)), builder.fadd(totals, bias, flags=FUSED))
+
+        _switch(builder, rows, range(1, DOT_ROWS + 1), emit)
+
+    triple, pair = types.UniTuple(types.intp, 3), types.UniTuple(types.intp, 2)
+    return types.void(POINTER, POINTER, POINTER, POINTER, triple, pair), build
+
+
+def _totals(builder: Any, vectors: list[Any]) -> Any:
+    """A vector of each one's sum. Two at a time are folded into one, which saves most of the additions."""
+    wanted, run = len(vectors), vectors[0].type.count  # each sum's terms so far lie in a run of lanes
+    while run := run // 2:
+        folded = []
+        for one, other in itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1]):
+            lanes = range(one.type.count * (2 if len(vectors) > 1 else 1))
+            halves = ([lane for lane in lanes if lane & run == half] for half in (0, run))
+            low, high = (builder.shuffle_vector(one, other, ir.VectorType(INT, len(h))(h)) for h in halves)
+            folded.append(builder.fadd(low, high, flags=FUSED))
+        vectors = folded
+    return builder.shuffle_vector(vectors[0], vectors[0], ir.VectorType(INT, wanted)(list(range(wanted))))
 
 
 def _dot(builder: Any, sums: Any, weights: Any, inputs: Any) -> Any:

@@ -14,7 +14,7 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 16  # of `load`; `load_half` has half as many
+LANES = 16
 FLOAT, BYTE, SHORT, INT, LONG = ir.FloatType(), *map(ir.IntType, (8, 16, 32, 64))
 POINTER = types.CPointer(types.float32)
 # Sums are never reordered, so a row's result does not depend on which loop it falls in.
@@ -78,28 +78,20 @@ def read_floats(builder: Any, place: Any, kind: Any, lanes: int) -> Any:
     return builder.bitcast(bits, ir.VectorType(FLOAT, lanes))
 
 
-def _loader(lanes: int) -> Any:
-    def load(_: Any, pointer: Any, offset: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return read_floats(builder, builder.gep(args[0], [args[1]], inbounds=True), pointer, lanes)
+@intrinsic
+def load(_: Any, pointer: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return read_floats(builder, builder.gep(args[0], [args[1]], inbounds=True), pointer, LANES)
 
-        return Vector(lanes)(pointer, types.intp), build
-
-    return intrinsic(load)
+    return Vector(LANES)(pointer, types.intp), build
 
 
-def _filler(lanes: int) -> Any:
-    def fill(_: Any, value: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return _as_vector(context, builder, args[0], value, lanes)
+@intrinsic
+def fill(_: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _as_vector(context, builder, args[0], value, LANES)
 
-        return Vector(lanes)(value), build
-
-    return intrinsic(fill)
-
-
-load, load_half = _loader(LANES), _loader(LANES // 2)
-fill, fill_half = _filler(LANES), _filler(LANES // 2)
+    return Vector(LANES)(value), build
 
 
 @intrinsic
@@ -139,14 +131,6 @@ def fetch(builder: Any, place: Any) -> None:
     """Start fetching a place into the cache. It need not exist."""
     byte = builder.bitcast(place, BYTE.as_pointer())
     call(builder, "prefetch.p0", ir.VoidType(), byte, INT(0), INT(3), INT(1))
-
-
-@intrinsic
-def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        fetch(builder, builder.gep(args[0], [args[1]]))
-
-    return types.void(pointer, types.intp), build
 
 
 def partners(builder: Any, vector: Any, distance: int) -> Any:

@@ -16,11 +16,11 @@ from tersely.models.cpu import softmax
 from tersely.models.cpu.context import PassContext
 from tersely.models.cpu.graph import side_by_side
 from tersely.models.cpu.kernel import Array
-from tersely.models.cpu.matrices import MANY_ROWS
 from tersely.models.cpu.model import NARROW, CpuModel
 from tersely.models.cpu.tiles import VNNI
 
 PREFILL_TOKENS = 576  # a pass
+MANY_ROWS = 160  # a smaller pass replays a recorded step
 
 Piece = tuple[Row, Sequence[int], int]  # some tokens of a row, and the first one's position
 
