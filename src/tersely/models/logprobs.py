@@ -48,17 +48,18 @@ def micro_batches(
     long = [tuple(s.prompt_ids) if packed and len(s.prompt_ids) >= SHARED_FROM else () for s in sequences]
     uses = Counter(long)
     shared = [prompt if uses[prompt] > 1 else () for prompt in long]
-    limit = min(token_budget(network), sum(lengths) / at_least + max(lengths) * (at_least > 1))
+    budget = token_budget(network)
     if not is_known(network):  # all of its logits are held at once
-        limit = min(limit, LOGIT_FLOATS // network.config.get_text_config().vocab_size)
+        budget = min(budget, LOGIT_FLOATS // network.config.get_text_config().vocab_size)
+    limit = min(budget, sum(lengths) / at_least + max(lengths) / 2)  # the last batch takes what is left over
     batches: list[list[int]] = []
-    used = limit
+    used = 0
     for index in sorted(range(len(sequences)), key=lambda index: (shared[index], -lengths[index])):
         if batches and packed:
             used += lengths[index] - len(shared[index]) * (shared[batches[-1][-1]] == shared[index])
         else:  # padded to the first, which is the longest
             used += lengths[batches[-1][0] if batches else index]
-        if used > limit:
+        if used > (limit if len(batches) < at_least else budget) or not batches:
             batches.append([])
             used = lengths[index]
         batches[-1].append(index)

@@ -57,7 +57,10 @@ def _turn(
 
 @helper
 def _copy(to: Pointer, source: Pointer, channels: int, scale: float) -> None:
-    for k in range(channels):
+    whole = channels // LANES * LANES
+    for k in range(0, whole, LANES):
+        store(to, k, load(source, k) * scale)
+    for k in range(whole, channels):
         put(to, k, source[k] * np.float32(scale))
 
 

@@ -57,14 +57,14 @@ class Kernel:
             starts.append(len(words))
             if isinstance(arg, np.ndarray):
                 assert arg.flags.c_contiguous
-                words += arg.ctypes.data, *arg.shape
+                words += address(arg), *arg.shape
                 kinds.append((arg.dtype, arg.ndim))
             elif isinstance(arg, float):
                 words += struct.unpack("q", struct.pack("d", arg))
-                kinds.append(types.float64)
+                kinds.append(float)
             else:
                 words.append(int(arg))
-                kinds.append(types.int64)
+                kinds.append(int)
         if (key := tuple(kinds)) not in self.compiled:
             with _COMPILING:
                 self.compiled[key] = self.compiled.get(key) or self._compile(key)
@@ -72,7 +72,7 @@ class Kernel:
         return words, starts
 
     def _compile(self, key: tuple) -> Any:
-        kinds = [types.Array(numba.from_dtype(k[0]), k[1], "C") if isinstance(k, tuple) else k for k in key]
+        kinds = [types.Array(numba.from_dtype(k[0]), k[1], "C") if isinstance(k, tuple) else numba.typeof(k()) for k in key]
         source, scope = self.function.__code__, {"body": helper(self.function), "decode": _decoder(kinds)}
         own = _entry.__code__.replace(co_filename=source.co_filename, co_firstlineno=source.co_firstlineno)
         entry = FunctionType(own, scope)
@@ -121,6 +121,12 @@ def _enter(_: Any, words: Any, part: Any, parts: Any) -> Any:
         builder.call(builder.inttoptr(builder.load(args[0]), kind.as_pointer()), args)
 
     return types.void(words, types.int64, types.int64), build
+
+
+@numba.njit(cache=True)
+def address(array: Array) -> int:
+    """Several times quicker than NumPy's own `ctypes.data`."""
+    return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
 @helper
@@ -207,7 +213,7 @@ def empty(*shape: int, dtype: Any = np.float32) -> Array:
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) < 2**12:
         return np.empty(shape, dtype)
     spacious = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, spacious, -spacious.ctypes.data % 64)
+    return np.ndarray(shape, dtype, spacious, -address(spacious) % 64)
 
 
 def as_array(weight: torch.Tensor) -> Array:

@@ -1,7 +1,7 @@
 """Read which parts a Transformers model has, and in what order. The parts use its weights in place."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class CpuModel:
             starts = range(self.reach, reach := padded(max(positions, 2 * self.reach), ROTATIONS), ROTATIONS)
             for kind in (kind for kind in self.rope if kind is not None):
                 known = [self.rope[kind]] if self.reach else []
-                self.rope[kind] = np.vstack([*known, *(self._rotations(kind, start) for start in starts)])
+                self.rope[kind] = np.vstack([*known, *(_rotations(self.rotary, kind, start) for start in starts)])
             self.reach = reach
 
     def embed(self, tokens: Array, context: PassContext) -> Array:
@@ -104,11 +104,6 @@ class CpuModel:
         logits = context.empty(len(hidden), padded(self.head.outputs) | LANES)
         self.head.write(Inputs(hidden, context), logits, 0)
         return logits
-
-    def _rotations(self, kind: str, start: int) -> Array:
-        positions = torch.arange(start, start + ROTATIONS)[None]
-        cosines, sines = self.rotary(torch.empty(0), positions, *filter(None, [kind]))
-        return torch.cat([each[0, :, : each.shape[2] // 2] for each in (cosines, sines)], 1).numpy()
 
     def _matrix(self, module: Any) -> Matrix:
         if hasattr(module, "base_layer"):  # PEFT's
@@ -178,6 +173,12 @@ class CpuModel:
 def _first(owner: Any, *names: str) -> Any:
     """Architectures have different names for the same thing."""
     return next((value for name in names if (value := getattr(owner, name, None)) is not None), None)
+
+
+@lru_cache(8)
+def _rotations(rotary: Any, kind: str, start: int) -> Array:
+    cosines, sines = rotary(torch.empty(0), torch.arange(start, start + ROTATIONS)[None], *filter(None, [kind]))
+    return torch.cat([each[0, :, : each.shape[2] // 2] for each in (cosines, sines)], 1).numpy()
 
 
 def by_output(module: Any) -> Tensor:

@@ -39,11 +39,11 @@ def _project(
     y: Pointer, step: int, x: Pointer, panels: Pointer, b: Pointer, shape: tuple[int, int, int], add: bool
 ) -> None:
     rows, count, width = shape
-    whole = count // LANES * LANES
+    whole, ahead = count // LANES * LANES, 16 * LANES
     for row in range(rows):
         for k in range(0, whole, LANES):
             store(y, row * step + k, load(b, k) + load(y, row * step + k) if add else load(b, k))
-    multiply((y, step, LANES), (x, width, 1), (panels, LANES, LANES * width), rows, whole, width, True, 0)
+    multiply((y, step, LANES), (x, width, 1), (panels, LANES, LANES * width), rows, whole, width, True, ahead)
     if whole < count:
         held, sums = scratch(rows * LANES)
         last = at(panels, whole * width), LANES, 0

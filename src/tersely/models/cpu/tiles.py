@@ -89,7 +89,7 @@ def _float_tile(_: Any, c: Any, a: Any, b: Any, shape: Any, depth: Any, add: Any
                 places = [_place(builder, y, (loop.index, y_step), (panel, y_panel)) for panel in panels]
                 vectors = [read_floats(builder, place, b[0], LANES) for place in places]
                 for place in places:
-                    fetch(builder, builder.gep(place, [ahead]))
+                    fetch(builder, builder.gep(place, [ahead]), 1)
                 for row in rows:
                     number = builder.load(_place(builder, x, (loop.index, x_step), (row, x_row)))
                     spread = broadcast(builder, number, LANES)
@@ -227,7 +227,7 @@ def int8_tile(_: Any, totals: Any, records: Any, weights: Any, rows: Any, block:
                     for line in (0, 64):
                         fetch(builder, _place(builder, weights, (1, ahead), (loop.index, pace), (1, line)))
                 if len(rows) > 4:  # the next tile's inputs
-                    fetch(builder, _place(builder, records, (len(rows), RECORD), (loop.index, 5 * len(rows))))
+                    fetch(builder, _place(builder, records, (len(rows), RECORD), (loop.index, 5 * len(rows))), 1)
                 for row in rows:
                     inputs = word(row, loop.index, INT)
                     for column in columns:

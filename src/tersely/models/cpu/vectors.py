@@ -78,6 +78,16 @@ def read_floats(builder: Any, place: Any, kind: Any, lanes: int) -> Any:
     return builder.bitcast(bits, ir.VectorType(FLOAT, lanes))
 
 
+def _narrowed(builder: Any, value: Any, kind: Any) -> Any:
+    """A number or a vector, as the nearest bf16 if the pointer is to those."""
+    if kind == POINTER:
+        return value
+    many = isinstance(value.type, ir.VectorType)
+    integers, shorts = (ir.VectorType(each, value.type.count) if many else each for each in (INT, SHORT))
+    rounded = builder.add(builder.bitcast(value, integers), integers(0x8000))
+    return builder.trunc(builder.lshr(rounded, integers(16)), shorts)
+
+
 @intrinsic
 def load(_: Any, pointer: Any, offset: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -97,9 +107,9 @@ def fill(_: Any, value: Any) -> Any:
 @intrinsic
 def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        write(builder, builder.gep(args[0], [args[1]], inbounds=True), args[2])
+        write(builder, builder.gep(args[0], [args[1]], inbounds=True), _narrowed(builder, args[2], pointer))
 
-    return types.void(POINTER, types.intp, vector), build
+    return types.void(pointer, types.intp, vector), build
 
 
 @intrinsic
@@ -115,22 +125,16 @@ def get(_: Any, pointer: Any, offset: Any) -> Any:
 
 @intrinsic
 def put(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
-    """Store one number, as the nearest bf16 if the pointer is to those."""
-
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        stored = args[2]
-        if pointer != POINTER:
-            rounded = builder.add(builder.bitcast(stored, INT), INT(0x8000))
-            stored = builder.trunc(builder.lshr(rounded, INT(16)), SHORT)
-        builder.store(stored, builder.gep(args[0], [args[1]]))
+        builder.store(_narrowed(builder, args[2], pointer), builder.gep(args[0], [args[1]]))
 
     return types.void(pointer, types.intp, types.float32), build
 
 
-def fetch(builder: Any, place: Any) -> None:
-    """Start fetching a place into the cache. It need not exist."""
+def fetch(builder: Any, place: Any, level: int = 2) -> None:
+    """Start fetching a place into that level of cache. It need not exist. More can be on the way to level 2."""
     byte = builder.bitcast(place, BYTE.as_pointer())
-    call(builder, "prefetch.p0", ir.VoidType(), byte, INT(0), INT(3), INT(1))
+    call(builder, "prefetch.p0", ir.VoidType(), byte, INT(0), INT(4 - level), INT(1))
 
 
 def partners(builder: Any, vector: Any, distance: int) -> Any:

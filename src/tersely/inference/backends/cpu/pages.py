@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from weakref import WeakSet, WeakValueDictionary
 
 from tersely.models.cpu.attention import PAGE
-from tersely.models.cpu.kernel import empty, padded
+from tersely.models.cpu.kernel import address, empty, padded
 from tersely.models.cpu.model import CpuModel
 
 REMEMBERED_BYTES, REMEMBERED_PAGES = 2**30, 1024  # kept for later requests, at most
@@ -19,7 +19,7 @@ class Page:
     def __init__(self, model: CpuModel, serial: int) -> None:
         size = 2 * model.layers * model.heads * PAGE * padded(model.channels)
         self.store, self.serial = empty(size, dtype=model.cached.dtype), serial
-        self.address = self.store.ctypes.data
+        self.address = address(self.store)
         self.store.fill(0)
 
 
