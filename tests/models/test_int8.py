@@ -32,12 +32,17 @@ def plain_product(weight, x):
     size, blocks = int8.blocks_of(x.shape[1])
     turn = torch.from_numpy(int8.SIGNS[:size, None] * hadamard(size)).double()
     w, x = (
-        torch.nn.functional.pad(each.double(), (0, size * blocks - each.shape[1])).unflatten(1, (blocks, size)) @ turn
+        torch.nn.functional.pad(each.double(), (0, size * blocks - each.shape[1])).unflatten(
+            1, (blocks, size)
+        )
+        @ turn
         for each in (weight, x)
     )
     w_scale = w.abs().amax((1, 2), keepdim=True) / 127
     x_scale = torch.cat([x, x[..., ::2] + x[..., 1::2]], 2).abs().amax(2, keepdim=True) / 127
-    return ((x / x_scale).round() * x_scale).flatten(1) @ ((w / w_scale).round() * w_scale).flatten(1).T / size
+    return (
+        ((x / x_scale).round() * x_scale).flatten(1) @ ((w / w_scale).round() * w_scale).flatten(1).T / size
+    )
 
 
 @pytest.mark.parametrize(("outputs", "inputs"), [(5, 8), (33, 64), (48, 200), (70, 576), (64, 1280)])
@@ -46,7 +51,9 @@ def test_products_match_their_plain_twin_in_any_batch(outputs, inputs):
     weight, bias, x = torch.randn(outputs, inputs).bfloat16(), torch.randn(outputs), torch.randn(210, inputs)
     x[::3, 2] *= 300  # as trained models have
     whole, exact = product(weight, x, bias), x @ weight.float().T
-    assert (whole - bias - plain_product(weight, x)).norm() < 1e-3 * exact.norm()  # a few ties round otherwise
+    assert (
+        whole - bias - plain_product(weight, x)
+    ).norm() < 1e-3 * exact.norm()  # a few ties round otherwise
     assert ((whole - bias - exact).norm(dim=1) < 0.02 * x.norm(dim=1) * outputs**0.5).all()
     for count in range(1, 28):
         assert product(weight, x[-count:], bias).equal(whole[-count:])

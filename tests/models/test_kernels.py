@@ -7,8 +7,8 @@ from transformers.activations import ACT2FN
 from twins import ask, generate
 
 from tersely.inference.local import LocalSampler
-from tersely.models.cpu import matrices, softmax
 from tersely.models.cpu import model as cpu_model
+from tersely.models.cpu import softmax
 from tersely.models.cpu.context import PassContext
 from tersely.models.cpu.layers import Activation
 from tersely.models.cpu.matrices import Fp32Matrix, Inputs

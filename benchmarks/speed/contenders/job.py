@@ -10,12 +10,15 @@ from types import SimpleNamespace
 
 import psutil
 
+WARM_UP = 4  # sequences of two tokens, which every sampler writes before it is timed
+
 job = SimpleNamespace(**json.load(sys.stdin))
 
 
-def timed(work: Callable[[], object]) -> list[float]:
+def timed(work: Callable[[], object], reset: Callable[[], object] = lambda: None) -> list[float]:
     timings = []
     for _ in range(job.repeats):
+        reset()
         began = time.perf_counter()
         work()
         timings.append(time.perf_counter() - began)

@@ -2,16 +2,16 @@ import itertools
 from pathlib import Path
 
 from job import finish, job, timed
+from tersely_common import load
 
 from tersely.inference.local import LocalSampler
-from tersely.models.local import LocalModel
 from tersely.tasks import load_task
 from tersely.training.allocator import allocator_settings
 from tersely.training.context import StageContext
 from tersely.training.methods.rl import RlStage
 from tersely.training.optimizer import Optimizer
 
-model, task = LocalModel.load(job.model, lora=0), load_task(job.task)
+model, task = load(lora=0), load_task(job.task)
 model.update_metadata(max_tokens=job.tokens, scratch=False)  # AdamW, as TRL has it
 model.renderer.stop_ids = set()
 context = StageContext(

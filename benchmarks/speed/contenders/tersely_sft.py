@@ -1,16 +1,16 @@
 from job import finish, job, timed
+from tersely_common import load
 
 from tersely.core.trajectory import Tokens
 from tersely.inference.local import LocalSampler
 from tersely.models.cpu.model import NARROW
-from tersely.models.local import LocalModel
 from tersely.tasks import load_task
 from tersely.training.allocator import allocator_settings
 from tersely.training.context import StageContext
 from tersely.training.gradients import sft_loss
 from tersely.training.optimizer import Optimizer, OptimizerConfig
 
-model = LocalModel.load(job.model, lora=0)
+model = load(job.lora)
 model.update_metadata(scratch=False)  # AdamW throughout, as TRL has it
 context = StageContext("sft", LocalSampler(model, training=True), load_task("math"), [])
 model.network.to(model.placement.device)

@@ -63,7 +63,9 @@ def convert(source: str, path: Path, chat: bool = False, fp32: bool = True) -> N
             if fp32 or tensor.ndim == 1:
                 writer.add_tensor(own, tensor.float().numpy())
             else:
-                writer.add_tensor(own, tensor.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
+                writer.add_tensor(
+                    own, tensor.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16
+                )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -76,6 +76,8 @@ def eval(
             note(f"reusing {len(cache.replies):,} calls that are stored in {calls}")
         outcomes = wait_for(run_all(strategies, needs, cache, rows, decoding, seed, samples))
         results = [_result(n, specs[n], strategies[n], rows, outcomes[n], decoding) for n in specs]
+        for result in results:
+            result.dtype = source.dtype
         return _summary(rows, results, outcomes).model_copy(update={"left_out": left_out}), outcomes
 
     if out is None and not source.remote and len(strategies) == 1:
@@ -116,7 +118,7 @@ def _settings(
     stamps = [each.stamp for each in strategies.values() if each.stamp]
     return {
         "model": source.location,
-        **({"served_model": source.name} if source.remote else {}),
+        **({"served_model": source.name} if source.remote else {"dtype": source.dtype}),
         "seed": seed,
         "samples": samples,
         "problems": len(rows),

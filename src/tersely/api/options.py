@@ -4,12 +4,13 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, get_args
 
 from tersely import CONCURRENCY
 from tersely.core.config import unknown
-from tersely.core.decoding import Decoding
+from tersely.core.decoding import Decoding, DType
 from tersely.core.errors import InputError
 from tersely.core.progress import note
 from tersely.data.rows import Row
@@ -17,6 +18,9 @@ from tersely.inference.sampler import Sampler
 from tersely.models.metadata import ModelMetadata
 from tersely.models.sources import is_url, locate, require_torch
 from tersely.tasks import TASKS, Task, load_task
+
+if TYPE_CHECKING:
+    from tersely.models.loading import Placement
 
 
 class PromptOptions(TypedDict, total=False):
@@ -29,6 +33,7 @@ class PromptOptions(TypedDict, total=False):
     system: str | None
     thinking: str | None
     template_fields: Mapping[str, Any] | None
+    dtype: str | None
     trust_remote_code: bool
 
 
@@ -55,7 +60,12 @@ class ModelSource:
         self.settings: dict[str, Any] = {k: v for k, v in options.items() if k in Decoding.model_fields}
         self.trust_remote_code, self.remote = options.get("trust_remote_code", False), None
         served_model, key_env = options.get("served_model"), options.get("key_env")
+        self.wanted_dtype = options.get("dtype") or "auto"
+        if self.wanted_dtype not in get_args(DType):
+            raise InputError(unknown("dtype", self.wanted_dtype, get_args(DType)))
         if is_url(model):
+            if self.wanted_dtype != "auto":
+                raise InputError("a server chooses its own dtype; drop --dtype")
             from tersely.inference.backends.openai import connection, sampler  # the client is slow to import
 
             server = connection.Connection(str(model), key_env)
@@ -74,6 +84,18 @@ class ModelSource:
         own = self.metadata.task and task in (None, self.metadata.task.partition(":")[0])
         spec = self.metadata.task if own else task
         self.task = load_task(spec, trusted=not own) if spec else None
+
+    @cached_property
+    def placement(self) -> "Placement":
+        require_torch()
+        from tersely.models.loading import Placement
+
+        return Placement.choose(dtype=self.wanted_dtype, source=self.location)
+
+    @property
+    def dtype(self) -> str | None:
+        """Of a local model's arithmetic."""
+        return None if self.remote else self.placement.name
 
     def require_task(self) -> Task:
         if self.task is None:
@@ -95,8 +117,10 @@ class ModelSource:
         from tersely.inference.local import LocalSampler
         from tersely.models.local import LocalModel
 
-        model = LocalModel.load(self.location, trust_remote_code=self.trust_remote_code, **self.settings)
-        return LocalSampler(model)
+        trust = self.trust_remote_code
+        return LocalSampler(
+            LocalModel.load(self.location, self.placement, trust_remote_code=trust, **self.settings)
+        )
 
 
 def usual_strategy(model: str | Path) -> str:

@@ -51,7 +51,7 @@ def serve(
         rules, decoding = (source.task or load_task(DEFAULT_TASK), source.metadata.decoding())
         source.metadata.require_task(rules)
         needs, sampler = chosen.prepare([rules], source.trust_remote_code), source.open()
-        app = build_app(Service(source.name, sampler, chosen, rules, decoding, seed), key)
+        app = build_app(Service(source.name, sampler, chosen, rules, decoding, seed, source.dtype), key)
         limits: Any = {"limit_concurrency": MOST_CONNECTIONS, "timeout_graceful_shutdown": GRACE}
         config = uvicorn.Config(app, log_level="warning", **limits)
 

@@ -30,4 +30,4 @@ def solve(
     decoding = source.metadata.decoding()
     needs, sampler = {strategy: chosen.prepare([rules], source.trust_remote_code)}, source.open(rows)
     (sample,) = wait_for(run_all({strategy: chosen}, needs, sampler, rows, decoding, seed))[strategy].samples
-    return Solution(**sample.model_dump(exclude={"answer"}), answer=sample.extracted)
+    return Solution(**sample.model_dump(exclude={"answer"}), answer=sample.extracted, dtype=source.dtype)

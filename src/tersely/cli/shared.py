@@ -39,6 +39,11 @@ PROMPT_OPTIONS: dict[str, tuple[Any, Any, Any]] = {
     "system": (str, None, Option(help="A system prompt.")),
     "thinking": (str, None, Option(help="on, off, low, medium or high, where the model has that switch.")),
     "template_field": (list[str], None, Option(metavar="KEY=VALUE", help="Set a chat template's variable.")),
+    "dtype": (
+        str,
+        None,
+        Option(help="auto, float32, bfloat16 or int8. On a CPU, auto runs a large model in int8."),
+    ),
     "trust_remote_code": (bool, False, Option("--trust-remote-code", help="Let the model run its own code.")),
 }
 MODEL_OPTIONS = PROMPT_OPTIONS | {

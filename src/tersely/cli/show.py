@@ -44,7 +44,7 @@ def solution(solution: Solution) -> str:
     answered = solution.status in ("correct", "ungraded")
     outcome = f"Answer: {solution.answer}" if answered else f"Not solved: {solution.reason}"
     tokens = f"{'about ' * solution.estimated}{solution.tokens} tokens"
-    cost = f"{solution.status}, {solution.steps} steps, {tokens}"
+    cost = f"{solution.status}, {solution.steps} steps, {tokens}" + ", in int8" * (solution.dtype == "int8")
     return printable(f"{solution.response.rstrip()}\n\n{outcome}\n({cost})")
 
 

@@ -61,6 +61,7 @@ class Result(BaseModel):
     mean_gap: float | None
     pass_at_k: dict[int, float]
     decoding: Decoding | None = None
+    dtype: str | None = Field(default=None, description="of a local model's arithmetic")
     mean_total_tokens: float | None = Field(default=None, description="written and read")
     mean_total_tokens_ci: tuple[float, float] | None = None
     tokens_per_solved: float | None = Field(default=None, description="written and read")
@@ -218,6 +219,7 @@ class Solution(BaseModel):
     tokens: int
     prompt_tokens: int
     estimated: bool
+    dtype: str | None = Field(default=None, description="of a local model's arithmetic")
 
 
 class ScorerMetrics(BaseModel):

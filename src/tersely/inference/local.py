@@ -71,10 +71,6 @@ class LocalSampler:
     def metadata(self) -> ModelMetadata:
         return self.model.metadata
 
-    @property
-    def dtype(self) -> str:
-        return self.model.placement.name
-
     @torch.no_grad()
     def sync_weights(self) -> None:
         """Sample from the model's weights as they are now. If sharded, every process must call."""

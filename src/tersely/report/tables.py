@@ -96,6 +96,8 @@ def remarks(summary: Summary) -> list[str]:
     ]
     if any(result.estimated for result in summary.results):
         lines.append("~ marks counts that are partly estimated, as the server gave none.")
+    if any(result.dtype == "int8" for result in summary.results):
+        lines.append("The model ran in 8 bits (int8). --dtype float32 is exact, and several times slower.")
     if summary.left_out:
         lines.append(f"{summary.left_out:,} problems were left out, as the model was trained on them.")
     if summary.verdict:

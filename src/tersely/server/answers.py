@@ -27,6 +27,7 @@ class Service:
     task: Task
     decoding: Decoding  # its limit is also the most that a client may ask for
     seed: int | None = None
+    dtype: str | None = None  # of a local model's arithmetic
 
 
 class Answer:

@@ -51,6 +51,7 @@ def build_app(service: Service, key: str | None) -> FastAPI:
             raise InputError(explain(error)) from None
         answer = Answer(service, body)
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": service.name}
+        head |= {"system_fingerprint": f"tersely-{service.dtype}"} if service.dtype else {}
         if not body.stream:
             return JSONResponse(head | await _while_connected(request, _whole(answer)))
         events = _events(answer, head, bool(body.stream_options and body.stream_options.include_usage))

@@ -67,6 +67,7 @@ class Evaluator:
                 samples = self._sample(sampler, "test", name, strategy)
                 self.distributed.on_main(partial(loader.run.write_samples, name, samples))
                 rows[name] = samples, summarise(name, samples, model.metadata.decoding())
+                rows[name][1].dtype = model.placement.name
 
         pairs = []
         for name in names:

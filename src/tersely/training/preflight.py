@@ -1,6 +1,5 @@
 """Sample a model before training it: set the length limit, choose LoRA, and say what the run will cost."""
 
-from tersely.models.quantized import LARGE
 import math
 import time
 from statistics import fmean
@@ -17,6 +16,7 @@ from tersely.core.results import Preflight
 from tersely.data.splits import Splits
 from tersely.inference.engine import CPU_BATCH_BYTES
 from tersely.models.logprobs import ACTIVATION_FLOATS
+from tersely.models.quantized import LARGE
 from tersely.training.context import StageContext
 from tersely.training.gradients import forward
 from tersely.training.recipe import Recipe

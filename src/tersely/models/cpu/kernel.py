@@ -72,7 +72,10 @@ class Kernel:
         return words, starts
 
     def _compile(self, key: tuple) -> Any:
-        kinds = [types.Array(numba.from_dtype(k[0]), k[1], "C") if isinstance(k, tuple) else numba.typeof(k()) for k in key]
+        kinds = [
+            types.Array(numba.from_dtype(k[0]), k[1], "C") if isinstance(k, tuple) else numba.typeof(k())
+            for k in key
+        ]
         source, scope = self.function.__code__, {"body": helper(self.function), "decode": _decoder(kinds)}
         own = _entry.__code__.replace(co_filename=source.co_filename, co_firstlineno=source.co_firstlineno)
         entry = FunctionType(own, scope)
@@ -106,7 +109,9 @@ def _decoder(kinds: list[Any]) -> Any:
             shape, strides = [next(words) for _ in range(kind.ndim)], [size]
             for length in shape[:0:-1]:
                 strides.insert(0, builder.mul(strides[0], length))
-            context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+            context.populate_array(
+                array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None
+            )
             return array._getvalue()
 
         return context.make_tuple(builder, signature.return_type, list(map(decode, kinds)))

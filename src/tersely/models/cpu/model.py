@@ -79,7 +79,9 @@ class CpuModel:
             starts = range(self.reach, reach := padded(max(positions, 2 * self.reach), ROTATIONS), ROTATIONS)
             for kind in (kind for kind in self.rope if kind is not None):
                 known = [self.rope[kind]] if self.reach else []
-                self.rope[kind] = np.vstack([*known, *(_rotations(self.rotary, kind, start) for start in starts)])
+                self.rope[kind] = np.vstack(
+                    [*known, *(_rotations(self.rotary, kind, start) for start in starts)]
+                )
             self.reach = reach
 
     def embed(self, tokens: Array, context: PassContext) -> Array:
@@ -177,7 +179,9 @@ def _first(owner: Any, *names: str) -> Any:
 
 @lru_cache(8)
 def _rotations(rotary: Any, kind: str, start: int) -> Array:
-    cosines, sines = rotary(torch.empty(0), torch.arange(start, start + ROTATIONS)[None], *filter(None, [kind]))
+    cosines, sines = rotary(
+        torch.empty(0), torch.arange(start, start + ROTATIONS)[None], *filter(None, [kind])
+    )
     return torch.cat([each[0, :, : each.shape[2] // 2] for each in (cosines, sines)], 1).numpy()
 
 

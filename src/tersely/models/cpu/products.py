@@ -1,6 +1,6 @@
 """fp32 matrix products in shapes that a BLAS library does slowly."""
 
-from tersely.models.cpu.kernel import Array, Kernel, Pointer, Vector, helper, padded, release, scratch, share
+from tersely.models.cpu.kernel import Array, Kernel, Pointer, helper, padded, release, scratch, share
 from tersely.models.cpu.tiles import DOT_LANES, DOT_OUTPUTS, DOT_ROWS, dot_tile, multiply
 from tersely.models.cpu.vectors import LANES, at, load, store
 

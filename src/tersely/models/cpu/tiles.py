@@ -148,7 +148,12 @@ def dot_tile(_: Any, y: Any, x: Any, w: Any, biases: Any, shape: Any, fetching: 
             with cgutils.for_range(builder, builder.udiv(width, LONG(DOT_LANES))) as loop:
 
                 def vector(start: Any, row: int) -> Any:
-                    return read(builder, _place(builder, start, (row, width), (loop.index, DOT_LANES)), FLOAT, DOT_LANES)
+                    return read(
+                        builder,
+                        _place(builder, start, (row, width), (loop.index, DOT_LANES)),
+                        FLOAT,
+                        DOT_LANES,
+                    )
 
                 coming = _place(builder, w, (1, ahead), (loop.index, builder.mul(pace, LONG(DOT_OUTPUTS))))
                 for line in range(0, DOT_OUTPUTS * DOT_LANES, LANES):
@@ -158,7 +163,9 @@ def dot_tile(_: Any, y: Any, x: Any, w: Any, biases: Any, shape: Any, fetching: 
                     inputs = vector(x, row)
                     for output in outputs:
                         held = sums[row, output]
-                        builder.store(multiply_add(builder, inputs, weights[output], builder.load(held)), held)
+                        builder.store(
+                            multiply_add(builder, inputs, weights[output], builder.load(held)), held
+                        )
             bias = read(builder, biases, FLOAT, DOT_OUTPUTS)
             for row in range(rows):
                 totals = _totals(builder, [builder.load(sums[row, output]) for output in outputs])
@@ -227,7 +234,9 @@ def int8_tile(_: Any, totals: Any, records: Any, weights: Any, rows: Any, block:
                     for line in (0, 64):
                         fetch(builder, _place(builder, weights, (1, ahead), (loop.index, pace), (1, line)))
                 if len(rows) > 4:  # the next tile's inputs
-                    fetch(builder, _place(builder, records, (len(rows), RECORD), (loop.index, 5 * len(rows))), 1)
+                    fetch(
+                        builder, _place(builder, records, (len(rows), RECORD), (loop.index, 5 * len(rows))), 1
+                    )
                 for row in rows:
                     inputs = word(row, loop.index, INT)
                     for column in columns:

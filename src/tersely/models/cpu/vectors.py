@@ -132,7 +132,7 @@ def put(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
 
 
 def fetch(builder: Any, place: Any, level: int = 2) -> None:
-    """Start fetching a place into that level of cache. It need not exist. More can be on the way to level 2."""
+    """Start fetching a place into that level of cache, of which 2 takes more at once. It need not exist."""
     byte = builder.bitcast(place, BYTE.as_pointer())
     call(builder, "prefetch.p0", ir.VoidType(), byte, INT(0), INT(4 - level), INT(1))
 

@@ -39,7 +39,9 @@ class StarStage(SamplingStage):
 class StarTrainer(Trainer[StarStage]):
     def __init__(self, stage: StarStage, context: StageContext) -> None:
         super().__init__(stage, context)
-        self.teacher = context.loader.sampler(context.loader.teacher(stage.teacher)) if stage.teacher else None
+        self.teacher = (
+            context.loader.sampler(context.loader.teacher(stage.teacher)) if stage.teacher else None
+        )
 
     def train_step(self, update: int) -> Iterator[Logs]:
         context = self.context

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-
 from typing import Any
+
 import numpy as np
 import torch
 from transformers import PreTrainedModel
@@ -92,7 +92,8 @@ class CpuRunner:
             if (key := (thread, capacity, sampling, stops)) not in self.recorded:
                 self.recorded[key] = Burst(self.model, capacity, sampling, stops)
             bursts.append(self.recorded[key])
-            bursts[-1].load(*(each[thread::threads] for each in (tokens, starts, tables, draws)))
+            own = slice(thread, None, threads)
+            bursts[-1].load(tokens[own], starts[own], tables[own], draws[own])
         side_by_side([burst.call for burst in bursts])
         written: list[Written] = [([], [])] * len(ends)
         for thread, burst in enumerate(bursts):
