@@ -1,5 +1,6 @@
 """The `tersely` command: exit 0 is success, 2 bad input and 1 any other failure."""
 
+import gc
 import io
 import sys
 
@@ -8,6 +9,7 @@ from tersely.core.errors import NO_ROOM, InputError, Stopped
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # at the usual 700, importing torch spends a second on looking for cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:

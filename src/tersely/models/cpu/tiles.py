@@ -88,8 +88,8 @@ def _float_tile(_: Any, c: Any, a: Any, b: Any, shape: Any, depth: Any, add: Any
             with cgutils.for_range(builder, depth) as loop:
                 places = [_place(builder, y, (loop.index, y_step), (panel, y_panel)) for panel in panels]
                 vectors = [read_floats(builder, place, b[0], LANES) for place in places]
-                for place in places:
-                    fetch(builder, builder.gep(place, [ahead]), 1)
+                for place in places:  # bf16 is a large model's cache, which comes from memory
+                    fetch(builder, builder.gep(place, [ahead]), 1 if b[0] == POINTER else 2)
                 for row in rows:
                     number = builder.load(_place(builder, x, (loop.index, x_step), (row, x_row)))
                     spread = broadcast(builder, number, LANES)

@@ -4,23 +4,26 @@ import itertools
 from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from tersely.models.cpu.attention import PAGE
-from tersely.models.cpu.kernel import address, empty, padded
+from tersely.models.cpu.kernel import Array, address, empty, padded
 from tersely.models.cpu.model import CpuModel
 
 REMEMBERED_BYTES, REMEMBERED_PAGES = 2**30, 1024  # kept for later requests, at most
+SLAB = 32  # pages that are allocated together, and so lie in the system's huge pages
 
 
 class Page:
     """The keys and values of PAGE positions, as `attention` lays them out."""
 
-    def __init__(self, model: CpuModel, serial: int) -> None:
-        size = 2 * model.layers * model.heads * PAGE * padded(model.channels)
-        self.store, self.serial = empty(size, dtype=model.cached.dtype), serial
+    def __init__(self, free: list[Array], serial: int) -> None:
+        self.free, self.store, self.serial = free, free.pop(), serial
         self.address = address(self.store)
         self.store.fill(0)
+
+    def __del__(self) -> None:
+        self.free.append(self.store)
 
 
 class Row:
@@ -33,8 +36,11 @@ class Row:
 class PagedCache:
     def __init__(self, model: CpuModel, max_tokens: int) -> None:
         """What is remembered gives way to what is in use, so that the two stay within `max_tokens`."""
-        self.model, self.max_pages, self.serials = model, max_tokens // PAGE, itertools.count(1)
-        self.alive = WeakSet[Page]()
+        self.size, self.dtype = (
+            2 * model.layers * model.heads * PAGE * padded(model.channels),
+            model.cached.dtype,
+        )
+        self.free, self.unallocated, self.serials = list[Array](), max_tokens // PAGE, itertools.count(1)
         self.known = WeakValueDictionary[tuple[int, ...], Page]()  # by the page before, and its own ids
         self.latest = OrderedDict[Page, None]()
 
@@ -51,10 +57,12 @@ class PagedCache:
     def reserve(self, row: Row, length: int) -> int:
         """Make room for that many positions. Returns the address of the row's table."""
         while len(row.pages) * PAGE < length:
-            while self.latest and len(self.alive) >= self.max_pages:
+            while self.latest and not self.free and self.unallocated <= 0:
                 self.latest.popitem(last=False)
-            self.alive.add(page := Page(self.model, next(self.serials)))
-            row.pages.append(page)
+            if not self.free:
+                self.free += list(empty(SLAB, self.size, dtype=self.dtype))[::-1]
+                self.unallocated -= SLAB
+            row.pages.append(page := Page(self.free, next(self.serials)))
             row.table.append(page.address)
         return row.table.buffer_info()[0]
 
