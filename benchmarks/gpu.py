@@ -45,9 +45,7 @@ def jobs(model: str, gpu: bool) -> dict[str, list[str]]:
     backends = ["--backends", "transformers"] * bool(find_spec("vllm") or "TERSELY_VLLM_PYTHON" in os.environ)
     return {
         "tests": ["-m", "pytest", "-q", "-m", "gpu", *["--collect-only"] * (not gpu)],
-        "sampling": benchmark(
-            "sampling", "--llama-server", "", "--sequences", "64" if gpu else "1", *backends
-        ),
+        "sampling": benchmark("sampling", "--generate", "--sequences", "64" if gpu else "1", *backends),
         "RL update": benchmark("rl_update", "--tokens", "256" if gpu else "8"),
         "SFT": benchmark("sft", "--batch", "16" if gpu else "1"),
     }

@@ -1,6 +1,7 @@
 """Sampling against llama.cpp's server, vLLM and Transformers' generate, each held to the same lengths."""
 
 import random
+from os.path import commonprefix
 
 import traces
 from contenders.to_w8a8 import converted
@@ -17,7 +18,8 @@ SAMPLES = 4  # a prompt, unless they come from traces
 arguments = parser(__doc__)
 arguments.add_argument("--sequences", type=int, nargs="+", default=[1, 16, 64])
 arguments.add_argument("--traces", help=f"{traces.HELP}, which gives the prompts and the lengths")
-arguments.add_argument("--shrink", type=int, default=1, help="divide the traces' lengths by this")
+arguments.add_argument("--shrink", type=int, default=1, help="make prompts and responses this much shorter")
+arguments.add_argument("--longest", type=int, default=8192, help="the most tokens of a trace to write")
 arguments.add_argument("--llama", help="the folder of llama.cpp's programs, built for this processor")
 arguments.add_argument("--llama-kinds", nargs="+", help="by default F32, or Q8_0 beside int8")
 arguments.add_argument("--llama-flags", default="--cache-ram 0 --kv-unified --flash-attn on")
@@ -39,7 +41,7 @@ for count in options.sequences:
     requests = [Request.of(metadata, task, problem, seed) for seed, problem in enumerate(problems)]
     prompts = [model.encode_prompt(request.chat) for request in requests]
     if options.traces:
-        lengths = [-(-len(ids) // options.shrink) for *_, ids in given]
+        lengths = [-(-min(len(ids), options.longest) // options.shrink) for *_, ids in given]
     elif metadata.task:  # real traces, which end where the model ends them
         limited = [
             each._replace(temperature=temperature, max_tokens=metadata.max_tokens) for each in requests
@@ -47,11 +49,18 @@ for count in options.sequences:
         lengths = [reply.written for reply in wait_for(together(map(LocalSampler(model).generate, limited)))]
     else:
         lengths = random.Random(0).choices(range(16, 129), k=count)
-    job = vars(options) | {"task": task.spec, "problems": list(map(task.write_problem, problems))}
+    if shrunk := options.shrink > 1:  # the text then makes no sense, and would flatter drafts
+        shared = len(commonprefix(prompts))  # noqa: RUF071
+        prompts = [p[: shared : options.shrink] + p[shared :: options.shrink] for p in prompts]
+    job = vars(options) | {
+        "drafts": not shrunk,
+        "task": task.spec,
+        "problems": list(map(task.write_problem, problems)),
+    }
     job |= {"prompts": prompts, "lengths": lengths, "temperature": temperature, "top_p": metadata.top_p or 1}
 
     rows = [contend("tersely", "tersely_sample", job)]
-    if count == 1 and not metadata.scratch:
+    if count == 1 and not (metadata.scratch or shrunk):
         rows.append(contend("tersely, no drafts", "tersely_sample", job | {"drafts": False}))
     rows += [
         contend(f"tersely, {each}", "tersely_sample", job | {"backend": each}) for each in options.backends

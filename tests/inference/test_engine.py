@@ -9,10 +9,13 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 from twins import example, generate, sample, sequence
 
 from tersely.core.decoding import PLAIN, Sampling
+from tersely.inference.backends.cpu import pages
 from tersely.inference.backends.cpu import runner as cpu
+from tersely.inference.engine import ModelEngine
 from tersely.inference.local import LocalSampler
 from tersely.inference.sampler import Request
 from tersely.models import kv_batch, logits
+from tersely.models.cpu.attention import PAGE
 from tersely.models.local import LocalModel
 from tersely.models.logprobs import compute_logprobs
 from tersely.tasks import draw_problems, load_task
@@ -143,3 +146,47 @@ def test_rows_that_outgrow_the_cache_wait_and_sample_the_same(twins, monkeypatch
     sample(twins.network, tight, PLAIN, (), capacity=90)
     sample(twins.network, roomy, PLAIN, ())
     assert [each.ids for each in tight] == [each.ids for each in roomy]
+
+
+def test_a_shared_system_prompt_is_counted_and_stored_once(llama):
+    system = tuple(random.Random(0).choices(range(24), k=10 * PAGE))
+    engine = ModelEngine(llama.network, 64, max_cached_tokens=(10 + 20) * PAGE)
+    for number in range(24):
+        engine.add(sequence((*system, number), number, 9))
+    engine.step()
+    assert len(engine.scheduler.running) == 20
+    assert len({page for row in engine.runner.rows for page in row.pages}) == 10 + 20
+
+
+def test_the_cache_stays_within_its_limit_however_many_sequences_pass(llama, monkeypatch):
+    monkeypatch.setattr(pages, "SLAB", 1)
+    engine, ended = ModelEngine(llama.network, 64, max_cached_tokens=40 * PAGE), 0
+    for seed, prompt in enumerate(prompts(120)):
+        engine.add(sequence(prompt, seed, 20 + 37 * (seed % 9)))
+    while ended < 120:
+        ended += len(engine.step())
+    assert engine.runner.cache.unallocated == 0
+
+
+def test_a_request_that_goes_on_from_a_reply_reads_only_what_is_new(llama, monkeypatch):
+    engine, read, forward = ModelEngine(llama.network, 4), [], cpu.CpuRunner._forward
+    engine.add(first := sequence((3, 4), 0, 200))
+    while not engine.step():
+        pass
+    monkeypatch.setattr(cpu.CpuRunner, "_forward", lambda s, p: read.append(len(p[0][1])) or forward(s, p))
+    engine.add(probe := sequence((3, 4, *first.ids[:150], 7), 0, 1))
+    assert engine.step() == [probe] and read == [153 % PAGE]
+    assert probe.logprobs[0] == pytest.approx(
+        llama.logprobs(probe.prompt, probe.ids)[0, probe.ids[0]].item(), abs=2e-4
+    )
+
+
+def test_a_sequence_drafts_from_its_own_repeats_and_a_loop_ends_at_the_same_length(llama, path):
+    def looping():
+        (each := sequence((3, 4), 0, 999)).loops = lambda ids: True
+        return each
+
+    sample(llama.network, [plain := looping()], Sampling(0), ())
+    path("threads")
+    steps = sample(llama.network, [drafted := looping()], Sampling(0), ())
+    assert drafted.ids == plain.ids and len(plain.ids) == 128 and steps < 110

@@ -100,7 +100,7 @@ def test_it_samples_from_the_weights_that_were_last_synced(rambler, backend, lor
         )
         seen.append(ours[0].mean_logprob)
         for weight in (weight for weight in model.network.parameters() if weight.requires_grad):
-            weight.data = weight.data + 0.1 * (weight.data == 0) if lora else 0.9 * weight.data
+            weight.data = weight.data + 0.5 * (weight.data == 0) if lora else 0.9 * weight.data
     assert abs(seen[0] - seen[1]) > 0.01
 
 

@@ -6,6 +6,8 @@ import torch
 from transformers.activations import ACT2FN
 from twins import ask, generate
 
+from tersely.core.decoding import Sampling
+from tersely.inference.backends.transformers import TransformersRunner
 from tersely.inference.local import LocalSampler
 from tersely.models.cpu import model as cpu_model
 from tersely.models.cpu import softmax
@@ -13,7 +15,6 @@ from tersely.models.cpu.context import PassContext
 from tersely.models.cpu.layers import Activation
 from tersely.models.cpu.matrices import Fp32Matrix, Inputs
 from tersely.models.local import LocalModel
-from tersely.models.logits import sample_tokens
 from tersely.models.logprobs import compute_logprobs
 
 
@@ -44,13 +45,17 @@ def test_activations_and_their_slopes_are_as_exact_as_float32(name):
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.3, 1.0])
-def test_both_ways_of_choosing_pick_the_same_tokens(temperature):
+@pytest.mark.parametrize(("top_p", "top_k"), [(1.0, 0), (0.95, 0), (1.0, 700), (0.6, 40)])
+def test_both_ways_of_choosing_pick_the_same_tokens(temperature, top_p, top_k):
     torch.manual_seed(0)
     logits = (3 * torch.randn(200, 2048)).masked_fill(torch.rand(200, 2048) < 0.5, -torch.inf)
     draws = [*(1 - torch.rand(198)).tolist(), 1e-16, 1.0]
-    expected, expected_logps = sample_tokens(logits, temperature, draws)
+    sampling = Sampling(temperature, top_p, top_k)
+    expected, expected_logps = TransformersRunner.sample(None, logits.clone(), sampling, draws)
     tokens, logps = np.empty(200, np.int64), np.empty(200)
-    softmax.choose(0, logits.numpy().copy(), 2048, temperature, 1.0, 0, np.array(draws), tokens, logps)
+    softmax.choose(
+        0, logits.numpy().copy(), *softmax.settings(2048, sampling), np.array(draws), tokens, logps
+    )
     assert tokens[:-1].tolist() == expected[:-1] and np.isfinite(logps).all()
     np.testing.assert_allclose(logps[:-1], expected_logps[:-1], atol=1e-4)
 

@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tersely
 from tersely.data.runs import Run
+from tersely.inference.sequence import SequenceState
 from tersely.training import preflight
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -72,6 +73,27 @@ def test_the_preflight_sets_the_limit_and_turns_to_lora(train, monkeypatch, caps
     )
     assert run.preflight().lora == 16 and run.summary().results[0].truncated < 0.05
     assert "With LoRA of rank 16, expect about" in capsys.readouterr().err
+
+
+def test_the_preflight_samples_no_token_twice(train, monkeypatch):
+    written, sample, extend, inside = [], preflight.sample_episodes, SequenceState.extend, {}
+
+    def counted(*args, **settings):
+        monkeypatch.setattr(
+            SequenceState, "extend", lambda s, ids, p: written.extend(ids) or extend(s, ids, p)
+        )
+        inside["episodes"] = sample(*args, **settings)
+        monkeypatch.setattr(SequenceState, "extend", extend)
+        return inside["episodes"]
+
+    monkeypatch.setattr(preflight, "sample_episodes", counted)
+    monkeypatch.setattr(
+        "tersely.inference.local.batch_limits", lambda *_: (96, 400)
+    )  # so that some must wait
+    train(
+        "[stages.a]\nkind = 'star'\nupdates = 1\nchecks = 0", "preflight = true", set={"max_tokens": "auto"}
+    )
+    assert len(written) == sum(episode.length for episode in inside["episodes"]) > 0
 
 
 def test_a_bad_row_is_named_before_the_model_loads(sums_file, tmp_path):

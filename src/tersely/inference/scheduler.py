@@ -76,7 +76,7 @@ class Scheduler:
             yield PAGE * (len(shared) + own)
 
 
-@lru_cache(1024)
+@lru_cache(256)
 def _prompt_pages(prompt: tuple[int, ...]) -> list[int]:
     """A hash for each page that another sequence could share, of all the ids up to its end."""
     pages = (prompt[start : start + PAGE] for start in range(0, len(prompt) - PAGE, PAGE))

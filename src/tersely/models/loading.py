@@ -1,6 +1,7 @@
 """Load a Transformers model for a device and a dtype."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -71,9 +72,10 @@ def _suits_int8(source: str | Path) -> bool:
         return False
     if os.environ.get(BACKEND, "local") != "local" or ModelMetadata.stored(settings_folder(source)).thoughts:
         return False
-    with torch.device("meta"):
+    with torch.device("meta"), suppress(ValueError):  # loading will say what is wrong with the config
         outline = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
-    return has_kernels(outline) and outline.num_parameters() >= quantized.LARGE
+        return has_kernels(outline) and outline.num_parameters() >= quantized.LARGE
+    return False
 
 
 def load_pretrained(

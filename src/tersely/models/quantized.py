@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
 from huggingface_hub import constants
 from torch import nn
@@ -43,6 +44,9 @@ def quantize(network: PreTrainedModel, reopen: Callable[[], PreTrainedModel], ba
         found = _cached(network.name_or_path, wanted, reopen)
     for (name, form), weights in found.items():
         setattr(layers[name], form, weights)
+    if network.dtype == torch.float16:  # the kernels read embeddings in fp32 or bf16
+        for embeddings in (each for each in network.modules() if isinstance(each, nn.Embedding)):
+            embeddings.weight.data = embeddings.weight.float()
     network.int8 = True
 
 
