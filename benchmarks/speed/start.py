@@ -1,4 +1,4 @@
-"""Seconds from starting `tersely solve` to its exit after one token, once the model's caches are made."""
+"""Seconds from starting `tersely solve` until it prints one token, once the model's caches are made."""
 
 import subprocess
 import sys
@@ -8,10 +8,22 @@ from statistics import median
 from harness import SMOLLM3, parser
 
 options = parser(__doc__, SMOLLM3).parse_args()
-command = [sys.executable, "-m", "tersely", "solve", options.model, "What is 2 + 3?", "--max-tokens", "1"]
+command = [
+    sys.executable,
+    "-u",
+    "-m",
+    "tersely",
+    "solve",
+    options.model,
+    "What is 2 + 3?",
+    "--max-tokens",
+    "1",
+]
 timings = []
 for _ in range(1 + options.repeats):
     began = time.monotonic()
-    subprocess.run([*command, "--dtype", options.dtype], check=True, capture_output=True)
-    timings.append(time.monotonic() - began)
+    with subprocess.Popen([*command, "--dtype", options.dtype], stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        timings.append(time.monotonic() - began)
+        process.stdout.read()
 print(f"{median(timings[1:]):.1f} s, after a first run of {timings[0]:.1f} s")

@@ -48,13 +48,11 @@ class Placement(NamedTuple):
         best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
         if device not in ("auto", "cpu", best.type):
             raise InputError(f'there is no {device} device here; set device = "{best.type}"')
-        chosen = (
-            torch.device("cpu" if dtype == "int8" else best) if device == "auto" else torch.device(device)
-        )
-        if dtype == "int8" and chosen.type != "cpu":
+        chosen = best if device == "auto" else torch.device(device)
+        if dtype == "int8" and device not in ("auto", "cpu"):
             raise InputError('int8 is for CPUs; set dtype = "auto", or device = "cpu"')
         if dtype == "int8" or (dtype == "auto" and chosen.type == "cpu" and source and _suits_int8(source)):
-            return cls(chosen, torch.float32, int8=True)
+            return cls(torch.device("cpu"), torch.float32, int8=True)
         if chosen.type == "cuda":  # by its index, as each thread has a current device of its own
             chosen = torch.device("cuda", torch.cuda.current_device())
         if dtype == "auto":

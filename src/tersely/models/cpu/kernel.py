@@ -5,6 +5,7 @@ A call of a kernel is a run of 64-bit words, so that many can be recorded and th
 
 import hashlib
 import math
+import operator
 import struct
 import threading
 from collections.abc import Callable
@@ -63,7 +64,7 @@ class Kernel:
                 words += struct.unpack("q", struct.pack("d", arg))
                 kinds.append(float)
             else:
-                words.append(int(arg))
+                words.append(operator.index(arg))
                 kinds.append(int)
         if (key := tuple(kinds)) not in self.compiled:
             with _COMPILING:

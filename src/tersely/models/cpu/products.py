@@ -1,4 +1,4 @@
-"""fp32 matrix products in shapes that a BLAS library does slowly."""
+"""fp32 matrix products for the forward pass. A BLAS library is slow on few rows, and cannot be recorded."""
 
 from tersely.models.cpu.kernel import Array, Kernel, Pointer, helper, padded, release, scratch, share
 from tersely.models.cpu.tiles import DOT_LANES, DOT_OUTPUTS, DOT_ROWS, dot_tile, multiply
@@ -21,10 +21,7 @@ def to_panels(part: int, parts: int, weights: Array, scale: float, panels: Array
 def project_panels(
     part: int, parts: int, inputs: Array, panels: Array, biases: Array, outputs: Array, first: int, add: bool
 ) -> None:
-    """`outputs[:, first:] = inputs @ weights.T + biases`, or `+=`, for weights as [panel, input, LANES].
-
-    A row's result is the same to the last bit in any batch.
-    """
+    """`outputs[:, first:] = inputs @ weights.T + biases`, or `+=`, for weights as [panel, input, LANES]."""
     (rows, width), count, step = inputs.shape, len(biases), outputs.shape[1]
     across = (len(panels) + 3) // 4
     for item in share(part, parts, across * ((rows + STRIPE - 1) // STRIPE)):
