@@ -63,5 +63,5 @@ def test_links_lead_somewhere(page):
 def test_every_script_imports_only_what_the_package_has():
     for script in [*ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("examples/*.py")]:
         for node in ast.walk(ast.parse(script.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tersely"):
+            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "tersely":
                 exec(compile(ast.Module([node], []), script, "exec"), {})

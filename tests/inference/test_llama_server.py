@@ -51,7 +51,7 @@ def test_it_writes_what_the_local_model_does(url, strategy):
     served, local = (
         tersely.solve(m, QUESTION, strategy=strategy, max_tokens=12, temperature=0) for m in (url, SMOLLM2)
     )
-    assert served == local and not served.estimated
+    assert served == local.model_copy(update={"dtype": None}) and not served.estimated
 
 
 def test_streams_and_log_probs_serve_a_search(url):

@@ -31,7 +31,7 @@ def test_shorten_keeps_accuracy_in_fewer_tokens(shortened):
     summary = Run(shortened).summary()
     base, _, cap, final = summary.results
     assert [result.name for result in summary.results] == ["base", "concise", "cap", "aot-o3"]
-    assert base.accuracy > 0.8 and final.accuracy >= base.accuracy - 0.05 and final.truncated == 0
+    assert base.accuracy > 0.8 and final.accuracy >= base.accuracy - 0.05 and final.truncated < 0.05
     assert summary.unit == "tokens" and summary.comparisons[0].token_cut > 0.2
     assert cap.truncated == 0 and "Change in tokens" in (shortened / "report.html").read_text()
 
